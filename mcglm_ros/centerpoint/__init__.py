@@ -1,0 +1,1 @@
+"""CenterPoint in plain PyTorch: the network, its decode, and checkpoint import."""

@@ -1,0 +1,1 @@
+"""nuScenes, bags and point files, all read as one kind of frame."""

@@ -1,0 +1,50 @@
+"""Choosing a device, and joining the other processes of a torchrun job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+from mcglm_ros.errors import InputError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    name = name.strip().lower()
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    if name in ("auto", "cpu"):
+        return torch.device("cpu")
+    available = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name not in available:
+        raise InputError(f"device '{name}' is not available; choose from {', '.join(['auto', 'cpu', *available])}")
+    return torch.device(name)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The processes that share a job; by default, this one alone."""
+
+    rank: int = 0
+    size: int = 1
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[Group]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Group()
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Group(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

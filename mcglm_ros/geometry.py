@@ -1,0 +1,125 @@
+"""Rigid transforms and boxes.
+
+A pose is a 4x4 matrix. A box is [x, y, z, length, width, height, yaw, vx, vy], with z at its centre.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray  # dtypes are given in the docstrings where they matter
+BOX_FIELDS = ("x", "y", "z", "length", "width", "height", "yaw", "vx", "vy")
+
+
+def pose_from_quaternion(translation: Sequence[float], wxyz: Sequence[float]) -> Array:
+    w, x, y, z = np.asarray(wxyz, float) / np.linalg.norm(wxyz)
+    pose = np.eye(4)
+    pose[:3, :3] = [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)],
+        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)],
+    ]
+    pose[:3, 3] = translation
+    return pose
+
+
+def pose_from_euler(translation: Sequence[float] | Array, roll: float = 0, pitch: float = 0, yaw: float = 0) -> Array:
+    """Fixed-axis roll, pitch and yaw, as in ROS."""
+    (cr, cp, cy), (sr, sp, sy) = np.cos([roll, pitch, yaw]), np.sin([roll, pitch, yaw])
+    pose = np.eye(4)
+    pose[:3, :3] = [
+        [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr],
+        [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr],
+        [-sp, cp * sr, cp * cr],
+    ]
+    pose[:3, 3] = translation
+    return pose
+
+
+def quaternion_of(pose: Array) -> Array:
+    """The rotation of a pose as w, x, y, z: the dominant eigenvector form, which has no special angles."""
+    r = pose[:3, :3]
+    k = np.empty((4, 4))
+    k[0, 0] = np.trace(r)
+    k[0, 1:] = k[1:, 0] = r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]
+    k[1:, 1:] = r + r.T - np.trace(r) * np.eye(3)
+    q = np.linalg.eigh(k)[1][:, -1]
+    return q if q[0] >= 0 else -q
+
+
+def transform_xyz(pose: Array, xyz: Array) -> Array:
+    pose = pose.astype(xyz.dtype)
+    moved = pose[:3, :3] @ xyz.T  # coordinates along rows: NumPy is slow on a short last axis
+    moved += pose[:3, 3:]
+    return moved.T
+
+
+def wrap_angle(angle: Array) -> Array:
+    return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def unit_vectors(angle: Array) -> Array:
+    return np.stack([np.cos(angle), np.sin(angle)], axis=-1)
+
+
+def transform_boxes(pose: Array, boxes: Array) -> Array:
+    """Boxes in another frame. Heading and velocity are projected onto that frame's xy plane."""
+    moved = boxes.copy()
+    moved[:, :3] = transform_xyz(pose, boxes[:, :3])
+    heading = unit_vectors(boxes[:, 6]) @ pose[:2, :2].T
+    moved[:, 6] = np.arctan2(heading[:, 1], heading[:, 0])
+    moved[:, 7:] = boxes[:, 7:] @ pose[:2, :2].T
+    return moved
+
+
+def to_box_axes(xy: Array, boxes: Array) -> Array:
+    """Points as (along, across) from the centres of boxes; the two arguments broadcast."""
+    dx, dy = xy[..., 0] - boxes[..., 0], xy[..., 1] - boxes[..., 1]
+    cos, sin = np.cos(boxes[..., 6]), np.sin(boxes[..., 6])
+    return np.stack([dx * cos + dy * sin, dy * cos - dx * sin], axis=-1)
+
+
+def footprints(boxes: Array) -> Array:
+    """Ground corners [n, 4, 2], counter-clockwise from the front left."""
+    half = boxes[:, None, 3:5] / 2 * np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
+    along, across = unit_vectors(boxes[:, None, 6]), unit_vectors(boxes[:, None, 6] + np.pi / 2)
+    return boxes[:, None, :2] + half[..., :1] * along + half[..., 1:] * across
+
+
+def points_in_boxes(points: Array, boxes: Array, margin: float = 0.0) -> list[Array]:
+    """The indices of the points inside each box."""
+    order = np.argsort(points[:, 0])
+    x = points[order, 0]
+    reach = np.hypot(boxes[:, 3], boxes[:, 4]) / 2 + 2 * margin
+    found = []
+    for box, start, stop in zip(boxes, np.searchsorted(x, boxes[:, 0] - reach), np.searchsorted(x, boxes[:, 0] + reach)):
+        near = order[start:stop]
+        inside = (np.abs(to_box_axes(points[near, :2], box)) <= box[3:5] / 2 + margin).all(axis=1)
+        found.append(near[inside & (np.abs(points[near, 2] - box[2]) <= box[5] / 2 + margin)])
+    return found
+
+
+def footprint_overlap(a: Array, b: Array) -> Array:
+    """The ground area that a[i] and b[i] share.
+
+    In b's axes it is the integral of clamp(y) d clamp(x) round a's outline. That is continuous in both boxes,
+    so shared edges and corners need no special case.
+    """
+    a, b = a.astype(float), b.astype(float)
+    start = to_box_axes(footprints(a), b[:, None])
+    end = np.roll(start, -1, axis=1)
+    half_x, half_y = b[:, 3:4] / 2, b[:, 4:5] / 2
+    x0, x1 = np.clip(start[..., 0], -half_x, half_x), np.clip(end[..., 0], -half_x, half_x)
+    run = end[..., 0] - start[..., 0]
+    slope = (end[..., 1] - start[..., 1]) / np.where(x0 == x1, 1, run)
+    y0, y1 = (start[..., 1] + slope * (x - start[..., 0]) for x in (x0, x1))
+    c0, c1 = np.clip(y0, -half_y, half_y), np.clip(y1, -half_y, half_y)
+    level = np.abs(y1 - y0) < 1e-7
+    mean_y = np.where(level, c0, (c1 * (y1 - c1 / 2) - c0 * (y0 - c0 / 2)) / np.where(level, 1, y1 - y0))
+    return np.abs(((x1 - x0) * mean_y).sum(axis=1))
+
+
+def footprint_iou(a: Array, b: Array) -> Array:
+    overlap = footprint_overlap(a, b)
+    return overlap / (a[:, 3] * a[:, 4] + b[:, 3] * b[:, 4] - overlap)

@@ -1,0 +1,1 @@
+"""A ray-cast LiDAR simulator with labels."""

@@ -1,0 +1,40 @@
+"""A labelled cloud in the form that training works on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcglm_ros.data.frame import Labels
+from mcglm_ros.geometry import Array, transform_boxes, transform_xyz
+
+
+@dataclass(frozen=True)
+class Example:
+    points: Array  # [n, 5]
+    boxes: Array  # [m, 9]; velocity is NaN where unknown
+    names: Array  # [m]
+    counts: Array  # [m] returns of the newest sweep in each box
+
+    @classmethod
+    def of(cls, points: Array, labels: Labels) -> "Example":
+        return cls(points, labels.boxes, labels.names, labels.point_counts)
+
+    @classmethod
+    def unlabelled(cls, points: Array) -> "Example":
+        return cls(points, np.zeros((0, 9)), np.zeros(0, str), np.zeros(0, int))
+
+    @classmethod
+    def joined(cls, examples: list["Example"]) -> "Example":
+        return cls(*(np.concatenate(column) for column in zip(*(vars(example).values() for example in examples))))
+
+    def moved(self, transform: Array) -> "Example":
+        """Under a rotation, mirroring, uniform scaling and shift."""
+        points, boxes = self.points.copy(), transform_boxes(transform, self.boxes)
+        points[:, :3] = transform_xyz(transform, points[:, :3])
+        boxes[:, 3:6] *= np.cbrt(abs(np.linalg.det(transform)))
+        return Example(points, boxes, self.names, self.counts)
+
+
+def with_lag(rows: Array) -> Array:
+    """One sweep's x, y, z and intensity, with a lag of zero."""
+    return np.pad(rows[:, :4], ((0, 0), (0, 1)))

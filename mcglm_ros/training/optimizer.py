@@ -1,0 +1,50 @@
+"""Muon for the convolutions, AdamW for the rest. torch.optim.Muon takes no conv weights and computes in bfloat16."""
+
+import torch
+from torch import Tensor, nn
+
+WEIGHT_DECAY = 0.05
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Newton-Schulz steps that bring every singular value near 1."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module) -> None:
+        inner = {name for name, p in model.named_parameters() if p.ndim == 4 and not name.endswith((".heat.weight", ".out.weight"))}
+        self.convs = [p for name, p in model.named_parameters() if name in inner]
+        self.momenta = [torch.zeros_like(p) for p in self.convs]
+        rest = [p for name, p in model.named_parameters() if name not in inner]
+        self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        for weight, momentum in zip(self.convs, self.momenta):
+            assert weight.grad is not None
+            momentum.lerp_(weight.grad, 0.07)
+            direction = _orthogonalised(weight.grad.lerp(momentum, 0.93).flatten(1))
+            size = 0.2 * max(direction.shape) ** 0.5  # gives the update AdamW's usual magnitude
+            weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction.reshape(weight.shape), alpha=rate * size)
+        self.adam.param_groups[0]["lr"] = rate
+        self.adam.step()
+
+    def state(self) -> dict[str, Tensor]:
+        adam = {f"adam.{i}.{key}": value for i, entry in self.adam.state_dict()["state"].items() for key, value in entry.items()}
+        return adam | {f"momentum.{i}": momentum for i, momentum in enumerate(self.momenta)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for i, momentum in enumerate(self.momenta):
+            momentum.copy_(state[f"momentum.{i}"])
+        adam: dict[int, dict[str, Tensor]] = {}
+        for name, value in state.items():
+            if name.startswith("adam."):
+                _, index, key = name.split(".")
+                adam.setdefault(int(index), {})[key] = value
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": adam})

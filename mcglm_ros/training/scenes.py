@@ -1,0 +1,128 @@
+"""Whole training scenes: simulated drives, labelled real frames, and real clouds with point classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from mcglm_ros.centerpoint.config import ModelConfig
+from mcglm_ros.data.nuscenes import NuScenes
+from mcglm_ros.data.point_files import read_float_rows
+from mcglm_ros.errors import InputError
+from mcglm_ros.geometry import Array
+from mcglm_ros.mounting import to_model_frame
+from mcglm_ros.simulation.drive import Drive
+from mcglm_ros.simulation.lidar import Lidar
+from mcglm_ros.sweeps import MAX_LAG_S, Sweep, merge_sweeps
+from mcglm_ros.training.example import Example, with_lag
+from mcglm_ros.training.paste import ObjectBank, paste
+
+BANK_FRAMES = 1000
+# Point classes of background clouds.
+POLE_BARRIER_OR_CONE, MOVABLE = 3, (5, 6, 7, 8, 9)
+
+
+def _sweep_times(rng: Random) -> list[float]:
+    """Lags of 2 to 10 sweeps at 2 to 20 Hz; most often nuScenes' ten at 20 Hz."""
+    count, rate = (10, 20) if rng.random() < 0.6 else (rng.randint(2, 10), rng.choice([2, 5, 10, 10, 10, 20]))
+    return [index / rate for index in range(count) if index / rate <= MAX_LAG_S]
+
+
+def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
+    beams = rng.choices([16, 32, 64, 128], [8, 76, 10, 6])[0]
+    lags = [0.0] if rng.random() < 0.35 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
+    height = 1.84 if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
+    drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height)
+    times = [lags[-1] - lag for lag in lags]
+    scans = [drive.sweep(time) for time in times]
+    points = merge_sweeps([Sweep(rows[:, :4], time, drive.pose(time)) for (rows, _), time in zip(scans, times)])
+    example = Example.of(points, drive.in_sensor_frame(scans[0][1], times[0]))
+    if height != 1.84:  # the pipeline brings any sensor to the model's height
+        shift = np.eye(4)
+        shift[2, 3] = height - 1.84
+        example = example.moved(shift)
+    if len(lags) > 1:
+        return example
+    return _standing(paste(example, bank, 8, 0, beams, rng))
+
+
+def _standing(example: Example) -> Example:
+    """A single sweep shows no motion, so the answer to learn is zero."""
+    return replace(example, boxes=np.pad(example.boxes[:, :7], ((0, 0), (0, 2))))
+
+
+def _thinned(rows: Array, ring_step: int, phase: int, share: float, rng: Random) -> Array:
+    rank = np.unique(rows[:, 4], return_inverse=True)[1]
+    drawn = np.random.default_rng(rng.getrandbits(64)).random(len(rows)) < share
+    return rows.compress(((rank + phase) % ring_step == 0) & drawn, axis=0)
+
+
+def _read_background(path: Path) -> Array:
+    """A cloud without its road users, and without the low things of class 3, which may be barriers or cones."""
+    rows = read_float_rows(path, 5)
+    classes = np.fromfile(path.with_name(path.name.replace(".pcd.bin", ".classes.bin")), np.uint8)
+    if len(classes) != len(rows):
+        raise InputError(f"{path} has {len(rows):,} points but {len(classes):,} point classes")
+    cell = np.floor(rows[:, 0]) * 1000 + np.floor(rows[:, 1])
+    furniture = classes == POLE_BARRIER_OR_CONE
+    low = furniture & ~np.isin(cell, cell[furniture & (rows[:, 2] > -0.3)])
+    return rows[~(np.isin(classes, MOVABLE) | low)]
+
+
+class RealScenes:
+    """Draws real scenes. Frames of a long scene are near copies, so a scene counts as the root of its length."""
+
+    def __init__(self, datasets: Sequence[NuScenes], backgrounds: Sequence[Path], config: ModelConfig) -> None:
+        self.config, self.bank = config, ObjectBank()
+        self.frames: list[tuple[NuScenes, int] | Path] = []
+        weights: list[float] = []
+
+        def add_source(frames: Sequence[tuple[NuScenes, int] | Path], scenes: list[str]) -> None:
+            lengths = Counter(scenes)
+            shares = np.array([lengths[scene] ** -0.5 for scene in scenes])
+            self.frames += frames
+            weights.extend(shares / np.sqrt(shares.sum()))
+
+        for data in datasets:
+            add_source([(data, index) for index in range(len(data))], [scene.name for scene, _ in data.keyframes])
+        for folder in backgrounds:
+            if not (clouds := sorted(folder.glob("*.pcd.bin"))):
+                raise InputError(f"{folder} has no *.pcd.bin clouds")
+            add_source(clouds, [""] * len(clouds))
+        self._cumulative = np.cumsum(weights).tolist()
+        for index in sorted(set(self._draw(Random(0), BANK_FRAMES))) if self.frames else ():
+            if isinstance(frame := self.frames[index], tuple):
+                self.bank.add(self._labelled(*frame, sweeps=1), config.classes)
+
+    def _draw(self, rng: Random, count: int) -> list[int]:
+        return rng.choices(range(len(self.frames)), cum_weights=self._cumulative, k=count)
+
+    def _labelled(self, data: NuScenes, keyframe: int, sweeps: int, rng: Random | None = None) -> Example:
+        scans = data.history(*data.keyframes[keyframe], sweeps)
+        clouds = [data.rows(scan) for scan in scans]
+        if rng is not None:
+            dense = len(np.unique(clouds[0][:, 4])) > 40
+            thinning = rng.choice([1, 2, 3, 3] if dense else [1, 1, 1, 2]), rng.randrange(6), rng.choice([1, 1, 0.8, 0.5])
+            clouds = [_thinned(rows, *thinning, rng) for rows in clouds]
+        points = merge_sweeps([Sweep(rows[:, :4], s.stamp_us / 1e6, data.pose(s)) for rows, s in zip(clouds, scans)])
+        return Example.of(points, data.labels(scans[0])).moved(to_model_frame(data.mount(scans[0]), self.config))
+
+    def draw(self, rng: Random) -> Example:
+        frame = self.frames[self._draw(rng, 1)[0]]
+        if isinstance(frame, Path):
+            example = Example.unlabelled(with_lag(_read_background(frame)))
+        else:
+            example = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.4 else 1, rng)
+            if example.points[:, 4].any():
+                return example
+        example = _standing(paste(example, self.bank, 12, rng.randint(4, 26), rng.choice([32, 32, 32, 64]), rng))
+        if rng.random() < 0.25:  # as a vehicle at rest would see it over several sweeps
+            noise, lags = np.random.default_rng(rng.getrandbits(64)), _sweep_times(rng)
+            older = np.tile(example.points, (2, 1))
+            older[:, :3] += noise.normal(0, 0.025, (len(older), 3))
+            older[:, 4] = noise.choice(lags[1:], len(older))
+            return replace(example, points=np.concatenate([example.points, older]))
+        return example

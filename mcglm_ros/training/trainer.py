@@ -1,0 +1,130 @@
+"""The training loop, with a checkpoint that it resumes from."""
+
+import json
+import math
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from tqdm import tqdm
+
+from mcglm_ros.centerpoint.config import NUSCENES_CLASSES, ModelConfig
+from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.centerpoint.pillars import PillarEncoder
+from mcglm_ros.devices import Group
+from mcglm_ros.errors import InputError
+from mcglm_ros.storage import read_tensors, write_tensors
+from mcglm_ros.training.batches import Batches
+from mcglm_ros.training.loss import detection_loss
+from mcglm_ros.training.optimizer import Optimizer
+from mcglm_ros.training.scenes import RealScenes
+
+SMALL_MODEL = ModelConfig(
+    tasks=(NUSCENES_CLASSES,),
+    point_range=(-51.2, -51.2, -4.0, 51.2, 51.2, 3.0),
+    voxel_size=(0.4, 0.4, 7.0),
+    max_points=0,
+    max_cells=0,
+    pillar_widths=(16, 32),
+    block_widths=(48, 64, 96),
+    block_depths=(1, 3, 2),
+    neck_widths=(32, 32, 32),
+    neck_scales=(1, 2, 4),
+    shared_width=48,
+    branch_width=32,
+    max_candidates=1500,
+    best_class_only=True,
+    nms_distance_m=(0.4,),
+    nms_iou=0.1,
+    max_boxes=300,
+)
+CHECKPOINT_EVERY_S = 60.0
+WARM_UP_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    batch_size: int
+    learning_rate: float
+    simulated_share: float
+    seed: int
+
+    def rate(self, step: int) -> float:
+        """A short warm-up, a plateau, and a linear fall over the last 60%."""
+        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.6 * self.steps))
+
+
+class _UnitInputs(nn.Module):
+    """Lets the optimiser see the encoder's inputs (metres, intensity, seconds) on a common scale."""
+
+    def _scale(self, weight: Tensor) -> Tensor:
+        return weight.new_tensor([0.01, 0.01, 2, 0.015, 5, 5, 5, 2, 5, 5, 1])
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight * self._scale(weight)
+
+
+def new_model(seed: int, config: ModelConfig = SMALL_MODEL) -> CenterPoint:
+    torch.manual_seed(seed)
+    model = CenterPoint(config)
+    for layer in (*model.trunk_layers().values(), model.shared):
+        layer.add_norm()
+    assert isinstance(model.encoder, PillarEncoder)
+    first = model.encoder.linears[0]
+    parametrize.register_parametrization(first, "weight", _UnitInputs())
+    for task in model.task_heads:
+        assert task.heat.bias is not None
+        nn.init.constant_(task.heat.bias, -4.6)
+    return model
+
+
+def finished(model: CenterPoint) -> CenterPoint:
+    """Folds away what only training needs."""
+    for layer in (*model.trunk_layers().values(), model.shared):
+        layer.fold()
+    for module in list(model.encoder.modules()):
+        if parametrize.is_parametrized(module):
+            parametrize.remove_parametrizations(module, "weight")
+    return model.eval().requires_grad_(False)
+
+
+def train(model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path, job: object, group: Group) -> CenterPoint:
+    """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
+    if not isinstance(model.encoder, PillarEncoder):
+        raise InputError("only pillar models can be trained")
+    model.train().requires_grad_(True)
+    optimizer, start = Optimizer(model), 0
+    identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
+    if checkpoint.exists():
+        header, state = read_tensors(checkpoint, "training checkpoint")
+        if header["identity"] != identity:
+            raise InputError(f"{checkpoint} belongs to a run with other data or settings; remove it to start again")
+        model.load_state_dict({name: state[name] for name in model.state_dict()})
+        optimizer.restore(state)
+        start = header["step"]
+
+    batches = Batches(model.config, real, recipe.batch_size, recipe.simulated_share, f"{recipe.seed} {group.rank}")
+    progress = tqdm(range(start, recipe.steps), "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
+    saved_at, average = time.monotonic(), None
+    for step in progress:
+        model.zero_grad()
+        losses = torch.stack(detection_loss(model, batches[step]))
+        (losses.sum() / group.size).backward()
+        for parameter in model.parameters():
+            if parameter.grad is not None:
+                parameter.grad = group.add_up(parameter.grad.contiguous())
+        if not math.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 5.0)):
+            raise InputError(f"training diverged at step {step}; lower the learning rate")
+        optimizer.step(recipe.rate(step))
+
+        average = losses.detach() if average is None else average.lerp(losses.detach(), 0.01)
+        progress.set_postfix_str("heatmap {:.3f}, box {:.3f}".format(*average.tolist()), refresh=False)
+        if group.rank == 0 and time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
+            header = {"identity": identity, "step": step + 1}
+            write_tensors(checkpoint, "training checkpoint", header, model.state_dict() | optimizer.state())
+            saved_at = time.monotonic()
+    return finished(model)
