@@ -12,7 +12,7 @@ Array = NDArray  # dtypes are given in the docstrings where they matter
 BOX_FIELDS = ("x", "y", "z", "length", "width", "height", "yaw", "vx", "vy")
 
 
-def pose_from_quaternion(translation: Sequence[float], wxyz: Sequence[float]) -> Array:
+def pose_from_quaternion(translation: Sequence[float] | Array, wxyz: Sequence[float] | Array) -> Array:
     w, x, y, z = np.asarray(wxyz, float) / np.linalg.norm(wxyz)
     pose = np.eye(4)
     pose[:3, :3] = [
@@ -48,11 +48,27 @@ def quaternion_of(pose: Array) -> Array:
     return q if q[0] >= 0 else -q
 
 
+def blend_poses(start: Array, end: Array, share: float) -> Array:
+    """The pose that share of the way from `start` to `end`; past 1 it extrapolates."""
+    q0, q1 = quaternion_of(start), quaternion_of(end)
+    q1 = q1 if q0 @ q1 >= 0 else -q1
+    return pose_from_quaternion(start[:3, 3] + share * (end[:3, 3] - start[:3, 3]), q0 + share * (q1 - q0))
+
+
 def transform_xyz(pose: Array, xyz: Array) -> Array:
     pose = pose.astype(xyz.dtype)
     moved = pose[:3, :3] @ xyz.T  # coordinates along rows: NumPy is slow on a short last axis
     moved += pose[:3, 3:]
     return moved.T
+
+
+def transform_points(pose: Array, points: Array) -> Array:
+    """Points with further columns after x, y, z. The identity returns them as they are."""
+    if np.array_equal(pose, np.eye(4)):
+        return points
+    moved = points.copy()
+    moved[:, :3] = transform_xyz(pose, points[:, :3])
+    return moved
 
 
 def wrap_angle(angle: Array) -> Array:
@@ -71,6 +87,34 @@ def transform_boxes(pose: Array, boxes: Array) -> Array:
     moved[:, 6] = np.arctan2(heading[:, 1], heading[:, 0])
     moved[:, 7:] = boxes[:, 7:] @ pose[:2, :2].T
     return moved
+
+
+def transform_covariances(pose: Array, boxes: Array, covariances: Array) -> Array:
+    """Covariances [n, 9, 9] that follow `transform_boxes`."""
+    jacobian = np.tile(np.eye(9), (len(boxes), 1, 1))
+    jacobian[:, :3, :3], jacobian[:, 7:, 7:] = pose[:3, :3], pose[:2, :2]
+    heading = unit_vectors(boxes[:, 6]) @ pose[:2, :2].T
+    jacobian[:, 6, 6] = np.linalg.det(pose[:2, :2]) / np.maximum((heading**2).sum(axis=1), 1e-6)
+    return jacobian @ covariances @ jacobian.transpose(0, 2, 1)
+
+
+def box_axes(boxes: Array) -> Array:
+    """Rotations [n, 9, 9] that take position and velocity from along and across each box to x and y."""
+    rotation = np.tile(np.eye(9), (len(boxes), 1, 1))
+    rotation[:, :2, 0] = rotation[:, 7:, 7] = unit_vectors(boxes[:, 6])
+    rotation[:, :2, 1] = rotation[:, 7:, 8] = unit_vectors(boxes[:, 6] + np.pi / 2)
+    return rotation
+
+
+def in_box_axes(boxes: Array, covariances: Array) -> Array:
+    axes = box_axes(boxes)
+    return axes.transpose(0, 2, 1) @ covariances @ axes
+
+
+def ellipse_axes(covariances: Array) -> tuple[Array, Array]:
+    """Major and minor standard deviations [n, 2] of the ground position, and the major axis's angle."""
+    values, vectors = np.linalg.eigh(covariances[:, :2, :2])
+    return np.sqrt(values[:, ::-1]), np.arctan2(vectors[:, 1, 1], vectors[:, 0, 1])
 
 
 def to_box_axes(xy: Array, boxes: Array) -> Array:

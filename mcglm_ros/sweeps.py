@@ -1,7 +1,9 @@
 """Merging the latest sweeps into one cloud with a time lag, as CenterPoint was trained."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from mcglm_ros.geometry import Array, transform_xyz
 
 MAX_LAG_S = 1.05
 EGO_HALF_WIDTH_M = 1.0
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,3 +50,29 @@ def placeable(sweeps: Sequence[Sweep]) -> list[Sweep]:
     if newest.pose is None:
         return [newest]
     return [newest] + [s for s in sweeps[1:] if s.pose is not None and 0 < newest.stamp - s.stamp <= MAX_LAG_S]
+
+
+class History(Generic[T]):
+    """The latest clouds of one stream. It starts afresh when time jumps or stands still, or the frame changes."""
+
+    def __init__(self, length: int) -> None:
+        self._items: deque[T] = deque(maxlen=length)
+        self._stamp, self._frame = 0.0, ""
+
+    def add(self, item: T, stamp: float, frame: str) -> str:
+        """Returns why the older clouds were dropped, if they were."""
+        step, reason = stamp - self._stamp, ""
+        if stamp == 0:
+            reason = "the cloud's stamp is zero"
+        elif self._items and frame != self._frame:
+            reason = f"the frame changed from '{self._frame}' to '{frame}'"
+        elif self._items and not 0 < step <= MAX_LAG_S:
+            reason = f"time jumped by {step:+.2f} s" if step else "the stamp repeats"
+        if reason:
+            self._items.clear()
+        self._items.appendleft(item)
+        self._stamp, self._frame = stamp, frame
+        return reason
+
+    def newest_first(self) -> list[T]:
+        return list(self._items)

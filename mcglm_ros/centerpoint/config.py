@@ -25,7 +25,8 @@ class ModelConfig:
     tasks: tuple[tuple[str, ...], ...] = NUSCENES_TASKS
     sweeps: int = 10
     # The sensor that the model was trained on: its height, and the vehicle's forward direction in its frame.
-    sensor_height_m: float = 1.84
+    # A height of zero is the vehicle's own frame. With None it is unknown, and clouds are taken as they come.
+    sensor_height_m: float | None = 1.84
     forward_yaw: float = math.pi / 2
 
     point_range: tuple[float, ...] = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
@@ -49,6 +50,7 @@ class ModelConfig:
     centre_range: tuple[float, ...] = (-61.2, -61.2, -10.0, 61.2, 61.2, 10.0)
     max_candidates: int = 500  # a task, before NMS
     best_class_only: bool = False  # one candidate a cell, instead of one a class and cell
+    min_heading_norms: tuple[float, ...] = ()  # a class: boxes whose (sin, cos) is shorter are dropped; empty is off
     nms_distance_m: tuple[float, ...] = tuple(math.sqrt(d) for d in (4, 12, 10, 1, 0.85, 0.175))  # a task; empty is off
     nms_iou: float = 1.0  # 1 is off
     max_boxes: int = 83  # a task, after NMS
@@ -58,6 +60,8 @@ class ModelConfig:
             raise InputError(f"point range {self.point_range} and voxel size {self.voxel_size} do not make a grid")
         if self.grid[0] * self.grid[1] > MAX_GRID_CELLS:
             raise InputError(f"a grid of {self.grid[0]} x {self.grid[1]} cells is past the limit of 4096 x 4096")
+        if len(self.min_heading_norms) not in (0, len(self.classes)):
+            raise InputError(f"{len(self.min_heading_norms)} heading thresholds for {len(self.classes)} classes")
         if len(self.nms_distance_m) not in (0, len(self.tasks)):
             raise InputError(f"{len(self.nms_distance_m)} NMS distances for {len(self.tasks)} tasks")
 

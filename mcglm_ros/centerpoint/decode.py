@@ -67,6 +67,8 @@ def find_boxes(model: CenterPoint, shared: Tensor, score_threshold: float) -> li
         raw = task.outputs(features)
         boxes = decode(raw, cells, shared.shape[-1], config)
         usable = ((boxes[:, :3] >= low) & (boxes[:, :3] <= high)).all(dim=1) & raw.isfinite().all(dim=1)
+        if config.min_heading_norms:
+            usable &= raw[:, 6:8].norm(dim=1) >= raw.new_tensor(config.min_heading_norms)[labels]
         rows = np.flatnonzero(usable.cpu().numpy())
         distance = config.nms_distance_m[index] if config.nms_distance_m else None
         rows = rows[suppress(boxes.cpu().numpy()[rows], distance, config.nms_iou)]

@@ -64,8 +64,7 @@ class CenterPoint(nn.Module):
             for j, layer in enumerate(block):
                 x = run(f"blocks.{b}.{j}", layer, x)
             scales.append(run(f"neck.{b}", neck, x))
-        batch = max(len(scale) for scale in scales)
-        return torch.cat([scale.expand(batch, -1, -1, -1) for scale in scales], dim=1)
+        return torch.cat(scales, dim=1)
 
     def trunk_layers(self) -> dict[str, Layer]:
         return {name: m for name, m in self.named_modules() if isinstance(m, Layer) and m is not self.shared}

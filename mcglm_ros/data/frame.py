@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from mcglm_ros.geometry import Array
+from mcglm_ros.geometry import Array, transform_boxes
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class Labels:
 
     def __getitem__(self, rows: Array) -> "Labels":
         return Labels(self.boxes[rows], self.names[rows], self.point_counts[rows], self.instances[rows])
+
+    def moved(self, pose: Array) -> "Labels":
+        return Labels(transform_boxes(pose, self.boxes), self.names, self.point_counts, self.instances)
 
 
 @dataclass(frozen=True)

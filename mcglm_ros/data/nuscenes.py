@@ -54,6 +54,8 @@ class Annotation(NamedTuple):
     point_count: int
     previous: str
     following: str
+    radar_count: int
+    attributes: list[str]
 
 
 class Scene(NamedTuple):
@@ -146,7 +148,7 @@ class NuScenes:
 
     @cached_property
     def _annotations(self) -> tuple[dict[str, Annotation], dict[str, list[Annotation]], dict[str, str]]:
-        names = "sample_token", "instance_token", "translation", "size", "rotation", "num_lidar_pts", "prev", "next"
+        names = "sample_token", "instance_token", "translation", "size", "rotation", "num_lidar_pts", "prev", "next", "num_radar_pts", "attribute_tokens"
         by_token = dict(self._table("sample_annotation", lambda r: (r["token"], Annotation(*(r[n] for n in names)))))
         by_sample = defaultdict(list)
         for annotation in by_token.values():
@@ -154,10 +156,20 @@ class NuScenes:
         classes = {row["token"]: CLASS_OF_CATEGORY.get(row["name"], row["name"]) for row in self._table("category")}
         return by_token, by_sample, {row["token"]: classes[row["category_token"]] for row in self._table("instance")}
 
-    def labels(self, scan: Scan) -> Labels:
-        """A keyframe's labels in its sensor frame. Categories outside the ten classes keep their own names."""
+    @cached_property
+    def _attribute_names(self) -> dict[str, str]:
+        return {row["token"]: row["name"] for row in self._table("attribute")}
+
+    def attributes(self, scan: Scan) -> tuple[Array, Array]:
+        """For each of `labels`, its attribute's name and its radar returns."""
+        annotations = self._annotations[1][scan.sample]
+        names = [self._attribute_names[a.attributes[0]] if a.attributes else "" for a in annotations]
+        return np.array(names, str), np.array([a.radar_count for a in annotations], int)
+
+    def labels(self, scan: Scan, world: bool = False) -> Labels:
+        """A keyframe's labels in its sensor frame or the world's. Categories outside the ten classes keep their names."""
         by_token, by_sample, class_of_instance = self._annotations
-        annotations, to_sensor = by_sample[scan.sample], np.linalg.inv(self.pose(scan))
+        annotations, to_sensor = by_sample[scan.sample], np.eye(4) if world else np.linalg.inv(self.pose(scan))
         boxes = np.full((len(annotations), 9), np.nan)
         for box, a in zip(boxes, annotations):
             pose = to_sensor @ pose_from_quaternion(a.centre, a.rotation)

@@ -1,14 +1,16 @@
 """One vehicle driving down one simulated street."""
 
 import math
+from functools import partial
 from random import Random
 
 import numpy as np
 
-from mcglm_ros.data.frame import Labels
-from mcglm_ros.geometry import Array, pose_from_euler, transform_boxes
+from mcglm_ros.data.frame import Frame, Labels
+from mcglm_ros.geometry import Array, pose_from_euler
 from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.simulation.street import Street
+from mcglm_ros.sweeps import Sweep, merge_sweeps
 
 LABEL_RANGE_M = 60.0
 
@@ -41,6 +43,8 @@ class Drive:
         near = np.hypot(*(boxes[:, :2] - pose[:2, 3]).T) < LABEL_RANGE_M
         return rows, Labels(boxes, names, counts, np.arange(len(names)))[near & (names != "")]
 
-    def in_sensor_frame(self, labels: Labels, time: float) -> Labels:
-        boxes = transform_boxes(np.linalg.inv(self.pose(time)), labels.boxes)
-        return Labels(boxes, labels.names, labels.point_counts, labels.instances)
+    def frame(self, times: list[float]) -> Frame:
+        """The sweeps at these times, newest first, merged and labelled."""
+        scans, pose = [self.sweep(time) for time in times], self.pose(times[0])
+        points = merge_sweeps([Sweep(rows[:, :4], time, self.pose(time)) for (rows, _), time in zip(scans, times)])
+        return Frame("simulated", times[0], points, self.mount, pose, partial(scans[0][1].moved, np.linalg.inv(pose)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcglm_ros.data.frame import Labels
-from mcglm_ros.geometry import Array, transform_boxes, transform_xyz
+from mcglm_ros.geometry import Array, transform_boxes, transform_points
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class Example:
 
     def moved(self, transform: Array) -> "Example":
         """Under a rotation, mirroring, uniform scaling and shift."""
-        points, boxes = self.points.copy(), transform_boxes(transform, self.boxes)
-        points[:, :3] = transform_xyz(transform, points[:, :3])
+        points, boxes = transform_points(transform, self.points), transform_boxes(transform, self.boxes)
         boxes[:, 3:6] *= np.cbrt(abs(np.linalg.det(transform)))
         return Example(points, boxes, self.names, self.counts)
 

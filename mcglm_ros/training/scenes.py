@@ -36,10 +36,9 @@ def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
     lags = [0.0] if rng.random() < 0.35 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
     height = 1.84 if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
     drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height)
-    times = [lags[-1] - lag for lag in lags]
-    scans = [drive.sweep(time) for time in times]
-    points = merge_sweeps([Sweep(rows[:, :4], time, drive.pose(time)) for (rows, _), time in zip(scans, times)])
-    example = Example.of(points, drive.in_sensor_frame(scans[0][1], times[0]))
+    frame = drive.frame([lags[-1] - lag for lag in lags])
+    assert frame.labels is not None
+    example = Example.of(frame.points, frame.labels())
     if height != 1.84:  # the pipeline brings any sensor to the model's height
         shift = np.eye(4)
         shift[2, 3] = height - 1.84

@@ -1,0 +1,1 @@
+"""The aleatoric part of the covariance, and recalibration on labelled frames."""

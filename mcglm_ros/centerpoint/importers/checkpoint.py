@@ -1,0 +1,54 @@
+"""Opening a PyTorch checkpoint whose pickle names classes that we neither have nor trust."""
+
+import pickletools
+import warnings
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcglm_ros.errors import InputError
+
+_NEEDED = ("torch.", "collections.OrderedDict", "_codecs.encode")  # PyTorch decides about these itself
+
+
+class _Mapping:
+    """Stands in for a foreign class or function: whatever it is called with, the result is an empty dict."""
+
+    def __new__(cls, *args: object) -> Any:
+        return OrderedDict()
+
+
+class _Opaque:
+    """Stands in for NumPy's types, whose pickled state is not a dict."""
+
+    def __init__(self, *args: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _foreign_names(path: Path) -> list[str]:
+    if zipfile.is_zipfile(path):
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    with path.open("rb") as file:  # before PyTorch 1.6: three small pickles, then the checkpoint's
+        names = {str(arg).replace(" ", ".") for _ in range(4) for op, arg, _ in pickletools.genops(file) if op.name == "GLOBAL"}
+    return [name.replace("__builtin__", "builtins") for name in names if not name.startswith(_NEEDED)]
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """PyTorch's restricted unpickler does the reading; every name that it would refuse is bound to an inert stand-in."""
+    try:
+        stand_ins: list[Any] = [(_Opaque if name.startswith("numpy.") else _Mapping, name) for name in _foreign_names(path)]
+        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = str(error).split("WeightsUnpickler error:")[-1].strip().splitlines()
+        raise InputError(f"not a whole, plain PyTorch checkpoint ({reason[0][:150] if reason else type(error).__name__})") from error
+    if not isinstance(checkpoint, dict):
+        raise InputError("the checkpoint holds no state dict")
+    return checkpoint

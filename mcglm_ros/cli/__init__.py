@@ -1,0 +1,1 @@
+"""The `mcglm` command. Each subcommand imports what it needs when it runs, so that start-up stays quick."""

@@ -1,0 +1,1 @@
+"""The KFAC Laplace posterior over the weights, and its propagation to boxes."""

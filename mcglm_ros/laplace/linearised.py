@@ -1,0 +1,116 @@
+"""The covariance of the linearised model: `mcglm` and `exact`.
+
+A conv layer with input patches a_p and output gradients g_p adds, to the covariance of one box's raw outputs,
+
+    sum over p, q of  (a_p^T A^-1 a_q) (g_p^T G^-1 g_q)
+
+`exact` takes the first factor as r_p . r_q with r = L_A^T a. `mcglm` takes r = Z L_A^T a / sqrt(k C_out), which is k
+perturbed passes as one conv; every one of its k C_out channels is an independent draw. Layers with fewer inputs than
+that are cheaper exactly, and are taken so.
+"""
+
+import torch
+from torch import Tensor
+
+from mcglm_ros.centerpoint.decode import decode_jacobian
+from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs
+from mcglm_ros.laplace.factors import LayerPosterior
+from mcglm_ros.laplace.jacobians import head_jacobians
+from mcglm_ros.laplace.trunk import as_weight, differentiable_pass, input_rows, neck_tangents, output_rows
+
+TANGENT_BATCH = 10
+
+
+def _kernel(feature_map: Tensor, squares: Tensor, root: Tensor) -> Tensor:
+    """r_p . r_q over each square of cells, [n, cells, cells]. The root's last row is the bias's."""
+    sites, inverse = squares.unique(return_inverse=True)
+    r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])
+    r = r.index_select(0, inverse.flatten()).view(*squares.shape, -1)
+    return r @ r.mT
+
+
+def _contract(kernel: Tensor, gradients: Tensor, root_g: Tensor) -> Tensor:
+    """[n, outputs, outputs] from gradients [outputs, n, cells, channels]."""
+    whitened = (gradients.flatten(1, 2) @ root_g).view_as(gradients).permute(1, 2, 0, 3).contiguous()
+    mixed = (kernel @ whitened.flatten(2)).view_as(whitened)
+    return whitened.transpose(1, 2).flatten(2) @ mixed.transpose(1, 2).flatten(2).mT
+
+
+class Linearised:
+    """`k` is None for the exact covariance. The draws are made once, so the same cloud gives the same answer."""
+
+    def __init__(self, model: CenterPoint, layers: dict[str, LayerPosterior], k: int | None, generator: torch.Generator) -> None:
+        self.model, self.k = model, k
+
+        def ready(tensor: Tensor) -> Tensor:
+            return tensor.to(model.shared.weight).contiguous()
+
+        shared = layers["shared"]
+        if k is None or k * shared.outputs >= shared.inputs:
+            self.shared_a = ready(shared.root_a)
+        else:
+            self.shared_a = ready(shared.input_draws(k, generator) / (k * shared.outputs) ** 0.5)
+        self.shared_g = ready(shared.root_g[0])
+        self.tasks = []
+        for t, task in enumerate(model.task_heads):
+            hidden, outs = layers[f"tasks.{t}.hidden"], [layers[f"tasks.{t}.out.{b}"] for b in range(task.branches)]
+            out_g = torch.block_diag(*(out.root_g[0] @ out.root_g[0].T for out in outs))
+            hidden_g = hidden.root_g[list(model.config.branch_of_output)]
+            self.tasks.append(tuple(map(ready, (hidden.root_a, hidden_g, torch.stack([out.root_a for out in outs]), out_g))))
+
+        self.trunk = {name: layer for name, layer in model.trunk_layers().items() if name in layers}
+        if k is None:
+            self.trunk_roots = {name: (ready(layers[name].root_a), ready(layers[name].root_g[0])) for name in self.trunk}
+        else:
+            self.trunk_draws = {name: ready(as_weight(layer, layers[name].draws(k, generator))) for name, layer in self.trunk.items()}
+
+    def __call__(self, seen: Pass) -> Tensor:
+        """[boxes, 9, 9] in float64, for a pass with at least one box."""
+        parts, gradients = [], []
+        for task, found, (hidden_a, hidden_g, out_a, out_g) in zip(self.model.task_heads, seen.tasks, self.tasks):
+            if not len(found.cells):
+                continue
+            branch = task.branch_of_output
+            through_hidden, through_shared = head_jacobians(task, seen.shared, found.cells, found.features)
+            hidden = _contract(_kernel(seen.shared, around(found.cells, seen.shared), hidden_a), through_hidden, hidden_g)
+            r = torch.baddbmm(out_a[:, -1:], found.features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
+            parts.append(hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g)
+            gradients.append(through_shared)
+
+        squares, through_shared = around(seen.joined("cells"), seen.shared, 2), torch.cat(gradients, dim=1)
+        raw = torch.cat(parts) + _contract(_kernel(seen.neck, squares, self.shared_a), through_shared, self.shared_g)
+        if self.trunk:
+            raw += self._exact_trunk(seen) if self.k is None else self._sampled_trunk(seen, squares, through_shared, self.k)
+        jacobian = decode_jacobian(seen.joined("raw"), seen.joined("boxes"), self.model.config).double()
+        return jacobian @ raw.double() @ jacobian.mT
+
+    def _sampled_trunk(self, seen: Pass, squares: Tensor, through_shared: Tensor, k: int) -> Tensor:
+        weight, changes = as_matrix(self.model.shared.weight), []
+        for start in range(0, k, TANGENT_BATCH):
+            batch = {name: draws[start : start + TANGENT_BATCH] for name, draws in self.trunk_draws.items()}
+            for tangent in neck_tangents(self.model, seen, batch):
+                changes.append((through_shared * (conv_inputs(tangent[None], squares) @ weight.T)).sum(dim=(2, 3)).T)
+        stacked = torch.stack(changes, dim=2)
+        return stacked @ stacked.mT / k
+
+    @torch.enable_grad()
+    def _exact_trunk(self, seen: Pass) -> Tensor:
+        """One backward pass for each output of each box: the cost that MC-GLM avoids."""
+        shared, recorded = differentiable_pass(self.model, seen.canvas, self.trunk)
+        raw = torch.cat([task.regress(shared, found.cells) for task, found in zip(self.model.task_heads, seen.tasks)])
+        covariances = []
+        for outputs in raw:
+            rows = []
+            for output in outputs:
+                whitened = []
+                gradients = torch.autograd.grad(output, [y for _, y in recorded.values()], retain_graph=True)
+                for (name, (x, _)), gradient in zip(recorded.items(), gradients):
+                    (root_a, root_g), g = self.trunk_roots[name], output_rows(self.trunk[name], gradient)
+                    positions = g.any(dim=1).nonzero()[:, 0]
+                    whitened.append(((g[positions] @ root_g).T @ input_rows(self.trunk[name], x, positions) @ root_a).flatten())
+                rows.append(torch.cat(whitened))
+            jacobian = torch.stack(rows)
+            covariances.append(jacobian @ jacobian.T)
+        return torch.stack(covariances)

@@ -1,0 +1,112 @@
+"""Points in, boxes with covariance out: the one path that the node, the CLI and the benchmark share."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mcglm_ros.calibration.calibration import Calibration, well_conditioned
+from mcglm_ros.calibration.evidence import Evidence, gather_evidence
+from mcglm_ros.centerpoint.forward import Pass, forward
+from mcglm_ros.centerpoint.loading import BUNDLED_MODEL, load_model
+from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.choices import DEFAULT_K, METHODS, choose
+from mcglm_ros.data.point_files import as_points
+from mcglm_ros.detections import Detections
+from mcglm_ros.devices import choose_device
+from mcglm_ros.errors import InputError
+from mcglm_ros.factor_file import Factors, load_factors
+from mcglm_ros.geometry import Array, transform_points
+from mcglm_ros.laplace.methods import Method, make_method
+from mcglm_ros.mounting import ground_error_m, to_model_frame
+from mcglm_ros.stopwatch import Stopwatch
+
+BUNDLED_FACTORS = BUNDLED_MODEL.with_name("factors.safetensors")
+MAX_GROUND_ERROR_M = 0.8
+NO_FACTORS = "no factor file, so the covariance is the default noise model alone; run `mcglm fit` for this model"
+
+
+class Detector:
+    """A CenterPoint with its factors. Use `load`, then call it on an array of points."""
+
+    def __init__(self, model: CenterPoint, factors: Factors | None, method: str = "mcglm", k: int = DEFAULT_K, score_threshold: float | None = None, seed: int = 0) -> None:
+        self.model, self.config, self.factors = model, model.config, factors
+        self.method, self.k = choose("method", method, METHODS), k
+        self.score_threshold = self.config.score_threshold if score_threshold is None else score_threshold
+        if not 0 <= self.score_threshold <= 1:
+            raise InputError(f"score_threshold must be from 0 to 1, not {score_threshold}")
+        self.calibration = factors.calibration if factors else Calibration()
+        self.propagate: Method | None = make_method(self.method, model, factors.posterior, k, seed) if factors else None
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path | None = None,
+        factors: str | Path | None = None,
+        *,
+        config: str | Path | None = None,
+        convention: str | None = None,
+        device: str = "auto",
+        method: str = "mcglm",
+        k: int = DEFAULT_K,
+        score_threshold: float | None = None,
+    ) -> "Detector":
+        """`model` is a checkpoint as its framework saved it. With neither it nor `factors`, the bundled ones serve."""
+        network = load_model(model, config, convention).to(choose_device(device))
+        factors = factors or (None if model else BUNDLED_FACTORS)
+        if not factors:
+            logging.getLogger(__name__).warning(NO_FACTORS)
+        return cls(network, load_factors(Path(factors).expanduser(), network) if factors else None, method, k, score_threshold)
+
+    def __call__(self, points: Array, mount: Array | None = None) -> Detections:
+        """Boxes in the frame of `points`, which is [n, 3 to 5]: x, y, z, intensity 0..255, lag in seconds.
+
+        `mount` is the 4x4 pose of the sensor on the vehicle (x forward, z up, origin on the ground). Without it the
+        sensor is taken to be mounted as the model's was.
+        """
+        to_model = to_model_frame(mount, self.config)
+        return self.in_model_frame(transform_points(to_model, as_points(np.asarray(points)))).moved(np.linalg.inv(to_model))
+
+    def in_model_frame(self, points: Array) -> Detections:
+        """For finite float32 points [n, 5] that are already where `to_model_frame` puts them."""
+        watch = Stopwatch()
+        seen, detections = self.forward(points, watch), Detections.none()
+        if seen is None:
+            return replace(detections, warnings=("no point is in the model's range" if len(points) else "the cloud is empty",))
+        if len(seen.joined("cells")):
+            detections = self.describe(gather_evidence(seen, self.config), self.epistemic(seen, self.propagate))
+        watch.lap("covariance")
+        warnings = [f"{seen.voxels.dropped} cells past the model's cap of {self.config.max_cells}"] if seen.voxels.dropped else []
+        warnings += [f"more {' and '.join(names)} boxes than the model's cap" for names, t in zip(self.config.tasks, seen.tasks) if t.capped]
+        if abs(error := ground_error_m(points, self.config)) > MAX_GROUND_ERROR_M:
+            warnings.append(f"the ground is {error:+.1f} m from where the mounting puts it; check tf, base_height_m or sensor_height_m")
+        return replace(detections, warnings=tuple(warnings), stages_ms=watch.stages_ms)
+
+    def forward(self, points: Array, watch: Stopwatch | None = None) -> Pass | None:
+        """The detector alone."""
+        return forward(self.model, torch.from_numpy(points), self.score_threshold, self.factors.layers if self.factors else (), watch)
+
+    @staticmethod
+    @torch.no_grad()
+    def epistemic(seen: Pass, method: Method | None) -> Array:
+        covariance = method(seen).cpu().numpy() if method else np.zeros((len(seen.joined("cells")), 9, 9))
+        if not np.isfinite(covariance).all():
+            raise InputError("the covariance overflowed; the cloud holds values far outside what the model was trained on")
+        return well_conditioned(covariance)
+
+    def describe(self, evidence: Evidence, epistemic: Array) -> Detections:
+        covariances, probabilities = self.calibration.covariance(evidence, epistemic), self.calibration.probability(evidence.scores)
+        detections = Detections(evidence.names, evidence.scores, probabilities, evidence.boxes, covariances, epistemic)
+        return detections[np.argsort(-evidence.scores, kind="stable")]
+
+    def warm_up(self) -> None:
+        """Runs every stage once, so that the first real cloud is not the slow one."""
+        points = np.random.default_rng(0).uniform((-20, -20, -2, 0, 0), (20, 20, 0, 50, 0.4), (20_000, 5))
+        threshold, self.score_threshold = self.score_threshold, 0.0
+        config, self.model.config = self.model.config, replace(self.config, max_candidates=2)
+        try:
+            self.in_model_frame(points.astype(np.float32))
+        finally:
+            self.score_threshold, self.model.config = threshold, config
