@@ -48,6 +48,12 @@ def quaternion_of(pose: Array) -> Array:
     return q if q[0] >= 0 else -q
 
 
+def pose_rows(pose: Array, centres: Array, yaws: Array) -> Array:
+    """[n, 7] position and quaternion (w, x, y, z), in another frame, of things that stand level at these headings."""
+    w, x, y, z = quaternion_of(pose)
+    return np.column_stack([transform_xyz(pose, centres), unit_vectors(yaws / 2) @ np.array([[w, x, y, z], [-z, y, -x, w]])])
+
+
 def blend_poses(start: Array, end: Array, share: float) -> Array:
     """The pose that share of the way from `start` to `end`; past 1 it extrapolates."""
     q0, q1 = quaternion_of(start), quaternion_of(end)

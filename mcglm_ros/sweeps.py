@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from mcglm_ros.geometry import Array, transform_xyz
+from mcglm_ros.geometry import Array, transform_points, transform_xyz
 
 MAX_LAG_S = 1.05
 EGO_HALF_WIDTH_M = 1.0
@@ -21,27 +22,30 @@ class Sweep:
     stamp: float
     pose: Array | None = None  # sensor to a fixed frame, where known
 
+    @cached_property
+    def beyond_vehicle(self) -> Array:
+        """[4, m] the points that are not returns from the vehicle itself, with a row for each value."""
+        columns = np.ascontiguousarray(self.points[:, :4].T)
+        return columns.compress(np.maximum(np.abs(columns[0]), np.abs(columns[1])) >= EGO_HALF_WIDTH_M, axis=1)
 
-def merge_sweeps(sweeps: Sequence[Sweep]) -> Array:
-    """[n, 5] float32 x, y, z, intensity, lag in the frame of sweeps[0], the newest.
+
+def merge_sweeps(sweeps: Sequence[Sweep], transform: Array | None = None) -> Array:
+    """[n, 5] float32 x, y, z, intensity, lag in the frame of sweeps[0], the newest, and then moved by `transform`.
 
     Older sweeps lose their returns from the vehicle itself. Those that cannot be placed, for want of a pose,
     or that are more than MAX_LAG_S old, are left out.
     """
-    newest = sweeps[0]
-    older = placeable(sweeps)[1:]
-    merged = np.empty((len(newest.points) + sum(len(sweep.points) for sweep in older), 5), np.float32)
+    newest, *older = placeable(sweeps)
+    transform = np.eye(4) if transform is None else transform
+    columns = np.empty((5, len(newest.points) + sum(sweep.beyond_vehicle.shape[1] for sweep in older)), np.float32)
     end = len(newest.points)
-    merged[:end, :4], merged[:end, 4] = newest.points, 0
+    columns[:4, :end], columns[4, :end] = transform_points(transform, newest.points[:, :4]).T, 0
     for sweep in older:
         assert newest.pose is not None and sweep.pose is not None
-        beyond = np.maximum(np.abs(sweep.points[:, 0]), np.abs(sweep.points[:, 1])) >= EGO_HALF_WIDTH_M
-        points = sweep.points.compress(beyond, axis=0)
-        part = merged[end : end + len(points)]
-        part[:, :3] = transform_xyz(np.linalg.solve(newest.pose, sweep.pose), points[:, :3])
-        part[:, 3], part[:, 4] = points[:, 3], newest.stamp - sweep.stamp
-        end += len(points)
-    return merged[:end]
+        start, end = end, end + sweep.beyond_vehicle.shape[1]
+        columns[:3, start:end] = transform_xyz(transform @ np.linalg.solve(newest.pose, sweep.pose), sweep.beyond_vehicle[:3].T).T
+        columns[3, start:end], columns[4, start:end] = sweep.beyond_vehicle[3], newest.stamp - sweep.stamp
+    return columns.T
 
 
 def placeable(sweeps: Sequence[Sweep]) -> list[Sweep]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.config import ModelConfig
+from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs
 
 
@@ -16,21 +17,20 @@ class Task(nn.Module):
         super().__init__()
         shared, width, outputs = config.shared_width, config.branch_width, config.branch_of_output
         self.branches = outputs[-1] + 1
-        self.heat_hidden = nn.Conv2d(shared, width, 3, padding=1)
+        self.heat_hidden = Layer(shared, width, 3)
         self.heat = nn.Conv2d(width, classes, 3, padding=1)
-        self.hidden = nn.Conv2d(shared, self.branches * width, 3, padding=1)
+        self.hidden = Layer(shared, self.branches * width, 3)
         self.out = nn.Conv2d(width, len(outputs), 3, padding=1)
         self.register_buffer("branch_of_output", torch.tensor(outputs), persistent=False)
 
     def heatmap(self, shared: Tensor) -> Tensor:
         """Logits [batch, classes, y, x]."""
-        return self.heat(self.heat_hidden(shared).relu_())
+        return self.heat(self.heat_hidden(shared))
 
     def branch_features(self, shared: Tensor, cells: Tensor) -> Tensor:
         """[cells, 9, branches, width] on the 3x3 square round each cell. Neighbouring cells share the work."""
         sites, inverse = around(cells, shared).unique(return_inverse=True)
-        hidden = nn.functional.linear(conv_inputs(shared, sites), as_matrix(self.hidden.weight), self.hidden.bias)
-        hidden = hidden.relu_() * (sites >= 0)[:, None]
+        hidden = self.hidden.at_rows(conv_inputs(shared, sites)) * (sites >= 0)[:, None]
         return hidden.index_select(0, inverse.flatten()).view(len(cells), 9, self.branches, self.out.in_channels)
 
     def outputs(self, features: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mcglm_ros.centerpoint.sites import as_matrix
+
 
 def fold_norm(weight: Tensor, bias: Tensor | None, norm: dict[str, Tensor], eps: float) -> tuple[Tensor, Tensor]:
     """The weight [out, ...] and bias that do the work of a linear layer followed by a BatchNorm."""
@@ -34,6 +36,12 @@ class Layer(nn.Module):
         if self.norm is not None:
             return self.norm(self.convolve(x, self.weight, None)).relu_()
         return self.convolve(x, self.weight, self.bias).relu_()
+
+    def at_rows(self, rows: Tensor) -> Tensor:
+        """The same at single cells, from what `conv_inputs` gives."""
+        if self.norm is not None:
+            return self.norm((rows @ as_matrix(self.weight).T)[..., None, None])[..., 0, 0].relu()
+        return torch.addmm(self.bias, rows, as_matrix(self.weight).T).relu_()
 
     def add_norm(self) -> None:
         self.norm = nn.BatchNorm2d(len(self.bias), momentum=0.02)

@@ -66,5 +66,8 @@ class CenterPoint(nn.Module):
             scales.append(run(f"neck.{b}", neck, x))
         return torch.cat(scales, dim=1)
 
+    def layers(self) -> dict[str, Layer]:
+        return {name: module for name, module in self.named_modules() if isinstance(module, Layer)}
+
     def trunk_layers(self) -> dict[str, Layer]:
-        return {name: m for name, m in self.named_modules() if isinstance(m, Layer) and m is not self.shared}
+        return {name: layer for name, layer in self.layers().items() if name.startswith(("blocks.", "neck."))}

@@ -91,7 +91,7 @@ class Street:
         """One lane moves at one speed, so that nothing in it collides."""
         rng, u = self.rng, self.rng.uniform
         direction = -1 if lane > 0 and rng.random() < 0.75 else 1
-        speed = self.speed if lane == 0 else rng.choice([0, u(1, 6), u(4, 14), u(4, 14)])
+        speed = self.speed if lane == 0 else rng.choice([0, u(1, 6), u(4, 12), u(6, 18)])
         drift = (self.speed - direction * speed) * self.duration_s
         x, gap = -VIEW_M + min(drift, 0), u(8, 45)
         while x < VIEW_M + max(drift, 0):

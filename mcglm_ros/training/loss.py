@@ -11,8 +11,8 @@ from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.geometry import Array
 from mcglm_ros.training.crops import CROP_CELLS, Crop
 
-REGRESSION_WEIGHTS = (0.5, 0.5, 0.35, 0.5, 0.5, 0.5, 0.08, 0.08, 0.08, 0.08)
-AXIS_WEIGHT = 0.3  # on the heading up to a half turn, which the points show even where front and back look alike
+GEOMETRY_WEIGHTS = (0.45, 0.45, 0.3, 0.5, 0.5, 0.5)
+VELOCITY_WEIGHT = 0.25
 
 
 def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
@@ -37,15 +37,26 @@ def _focal(logits: Tensor, heat: Tensor) -> Tensor:
     return -torch.where(heat == 1, hit, miss).sum()
 
 
-def _regression(raw: Tensor, targets: Tensor) -> Tensor:
+def _soft_norm(errors: Tensor, knee: float) -> Tensor:
+    """Quadratic below the knee and linear above."""
+    return (errors.square().sum(dim=1) + knee**2).sqrt() - knee
+
+
+def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
+    """Most objects stand still, and many look alike from both ends. A pure L1 loss then settles on zero velocity and an
+    arbitrary front before the network has learnt to see either. So both losses start out smooth and convex, and sharpen.
+    """
     targets = targets[:, : raw.shape[1]]
-    errors = (raw - targets.nan_to_num()).abs() * targets.isfinite()
-    axis = torch.minimum(errors[:, 6:8].sum(dim=1), (raw[:, 6:8] + targets[:, 6:8]).abs().sum(dim=1))
-    return errors @ raw.new_tensor(REGRESSION_WEIGHTS[: raw.shape[1]]) + AXIS_WEIGHT * axis
+    errors = (raw - targets.nan_to_num()) * targets.isfinite()
+    late = min(max(3 * progress - 0.6, 0.0), 1.0)
+    heading = _soft_norm(errors[:, 6:8], 0.5 - 0.4 * late)
+    axis = torch.minimum(_soft_norm(errors[:, 6:8], 0.02), _soft_norm(raw[:, 6:8] + targets[:, 6:8], 0.02))
+    geometry = errors[:, :6].abs() @ raw.new_tensor(GEOMETRY_WEIGHTS)
+    return geometry + (0.5 - 0.3 * late) * heading + 0.35 * late * axis + VELOCITY_WEIGHT * _soft_norm(errors[:, 8:], 2 - 1.8 * late)
 
 
-def detection_loss(model: CenterPoint, crops: list[Crop]) -> tuple[Tensor, Tensor]:
-    """The heatmap and the box loss, each for one object."""
+def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tuple[Tensor, Tensor]:
+    """The heatmap and the box loss, each for one object. `progress` goes from 0 to 1 over the run."""
 
     def joined(arrays: Iterable[Array]) -> Tensor:
         return torch.from_numpy(np.concatenate(list(arrays))).to(model.device)
@@ -60,7 +71,7 @@ def detection_loss(model: CenterPoint, crops: list[Crop]) -> tuple[Tensor, Tenso
         end = first + task.heat.out_channels
         own = (classes >= first) & (classes < end)
         heat_loss = heat_loss + _focal(task.heatmap(shared), heat[:, first:end])
-        box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own]) @ weights[own]
+        box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own], progress) @ weights[own]
         first = end
     objects = weights.sum().clamp(min=len(crops))
     return heat_loss / objects, box_loss / objects

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES, ModelConfig
@@ -54,8 +55,8 @@ class Recipe:
     seed: int
 
     def rate(self, step: int) -> float:
-        """A short warm-up, a plateau, and a linear fall over the last 60%."""
-        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.6 * self.steps))
+        """A short warm-up, a plateau, and a linear fall over the last 75%."""
+        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.75 * self.steps))
 
 
 class _UnitInputs(nn.Module):
@@ -71,10 +72,13 @@ class _UnitInputs(nn.Module):
 def new_model(seed: int, config: ModelConfig = SMALL_MODEL) -> CenterPoint:
     torch.manual_seed(seed)
     model = CenterPoint(config)
-    for layer in (*model.trunk_layers().values(), model.shared):
+    for layer in model.layers().values():
         layer.add_norm()
     assert isinstance(model.encoder, PillarEncoder)
     first = model.encoder.linears[0]
+    with torch.no_grad():  # half of the features start out seeing only the newest sweeps, to a varying depth
+        gated = len(first.bias) // 2
+        first.weight[:gated, 4], first.bias[:gated] = -torch.logspace(-0.2, 1, gated), 1.5
     parametrize.register_parametrization(first, "weight", _UnitInputs())
     for task in model.task_heads:
         assert task.heat.bias is not None
@@ -84,7 +88,7 @@ def new_model(seed: int, config: ModelConfig = SMALL_MODEL) -> CenterPoint:
 
 def finished(model: CenterPoint) -> CenterPoint:
     """Folds away what only training needs."""
-    for layer in (*model.trunk_layers().values(), model.shared):
+    for layer in model.layers().values():
         layer.fold()
     for module in list(model.encoder.modules()):
         if parametrize.is_parametrized(module):
@@ -108,11 +112,13 @@ def train(model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path
         start = header["step"]
 
     batches = Batches(model.config, real, recipe.batch_size, recipe.simulated_share, f"{recipe.seed} {group.rank}")
-    progress = tqdm(range(start, recipe.steps), "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
+    # One process makes the batches while this one trains on them.
+    loader = DataLoader(batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8)
+    progress = tqdm(loader, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
     saved_at, average = time.monotonic(), None
-    for step in progress:
+    for step, crops in enumerate(progress, start):
         model.zero_grad()
-        losses = torch.stack(detection_loss(model, batches[step]))
+        losses = torch.stack(detection_loss(model, crops, step / recipe.steps))
         (losses.sum() / group.size).backward()
         for parameter in model.parameters():
             if parameter.grad is not None:

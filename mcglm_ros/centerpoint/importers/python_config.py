@@ -101,6 +101,8 @@ def parse_config(source: str | bytes, folder: Path | None = None, depth: int = 0
                 names["_base_"] = base
             case ast.Assign([ast.Name(name)], value):
                 names[name] = copy.copy(_value(value, names))
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if all(isinstance(t, ast.Name) for t in targets):
+                names |= {ast.unparse(target): _value(value, names) for target, value in zip(targets, values)}
             case ast.Assign([ast.Subscript(owner, key)], value) if isinstance(table := _value(owner, names), dict):
                 table[str(_value(key, names))] = _value(value, names)
             case ast.Assign([ast.Attribute(owner, attribute)], value) if isinstance(table := _value(owner, names), dict):

@@ -1,0 +1,105 @@
+"""The encoders and NMS, against plain dense versions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial import ConvexHull, HalfspaceIntersection
+from support import TINY
+from torch.nn.functional import conv3d
+
+from mcglm_ros import Detector
+from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.centerpoint.nms import suppress
+from mcglm_ros.centerpoint.voxels import voxelize
+from mcglm_ros.geometry import footprint_overlap, unit_vectors
+
+
+def cells_in_input_order(points, config):
+    cells = {}
+    low, size = np.float32(config.point_range[:3]), np.float32(config.voxel_size)
+    for point, cell in zip(points, np.floor((points[:, :3] - low) / size).astype(int)):
+        cell[2] *= config.clip_z
+        if ((cell >= 0) & (cell < config.grid)).all() and (tuple(cell) in cells or len(cells) < (config.max_cells or np.inf)):
+            cells.setdefault(tuple(cell), []).append(point)
+    return {cell: torch.tensor(np.array(rows[: config.max_points or None])) for cell, rows in cells.items()}
+
+
+@pytest.mark.parametrize("widths", [(6,), (4, 6)])
+@pytest.mark.parametrize("limits", [{}, {"max_points": 3, "max_cells": 50}, {"max_points": 0, "max_cells": 0, "clip_z": False}])
+@torch.no_grad()
+def test_the_pillar_encoder_equals_the_padded_one(cloud, widths, limits):
+    torch.manual_seed(0)
+    config = replace(TINY, pillar_widths=widths, **limits)
+    model, expected = CenterPoint(config), torch.zeros(6, 32, 32)
+    for cell, rows in cells_in_input_order(cloud, config).items():
+        centre = (torch.tensor(cell) + 0.5) * torch.tensor(config.voxel_size) + torch.tensor(config.point_range[:3])
+        x = torch.cat([rows, rows[:, :3] - rows[:, :3].mean(dim=0), rows[:, :3] - centre], dim=1)
+        x = torch.cat([x, torch.zeros(max(config.max_points - len(x), 0), 11)])
+        for layer in model.encoder.layers:
+            x = layer(x).relu()
+            pooled = x.max(dim=0).values
+            x = torch.cat([x, pooled.expand_as(x)], dim=1)
+        expected[:, cell[1], cell[0]] = pooled
+    torch.testing.assert_close(model.canvas(voxelize(torch.from_numpy(cloud), config))[0], expected, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_the_sparse_encoder_equals_dense_conv3d(cloud):
+    torch.manual_seed(0)
+    config = replace(TINY, point_range=(-9.6, -12.8, -5, 9.6, 12.8, 3), voxel_size=(0.4, 0.4, 0.2), pillar_widths=(), sparse_widths=(6, 4, 5, 3, 4), max_points=10)
+    model, x, active = CenterPoint(config), torch.zeros(1, 5, 41, 64, 48), torch.zeros(1, 1, 41, 64, 48)
+    for conv in model.encoder.convs:
+        conv.bias.normal_()
+    for (i, j, k), rows in cells_in_input_order(cloud, config).items():
+        x[0, :, k, j, i], active[0, 0, k, j, i] = rows.mean(dim=0), 1
+    convs = iter(model.encoder.convs)
+
+    def apply(x, kernel=(3, 3, 3), stride=1, padding=1):
+        conv = next(convs)
+        return conv3d(x, conv.weight.permute(2, 1, 0).unflatten(2, kernel), conv.bias, stride, padding) * active
+
+    x = apply(x).relu()
+    for kernel, stride, padding in [((3, 3, 3), 2, 1)] * 2 + [((3, 3, 3), 2, (0, 1, 1)), ((3, 1, 1), (2, 1, 1), 0)]:
+        for _ in range(2):
+            x = (x + apply(apply(x).relu())).relu()
+        active = (conv3d(active, torch.ones(1, 1, *kernel), None, stride, padding) > 0).float()
+        x = apply(x, kernel, stride, padding).relu()
+    assert x.abs().max() > 1
+    torch.testing.assert_close(model.canvas(voxelize(torch.from_numpy(cloud), config)), x.flatten(1, 2), atol=1e-5 * float(x.max()), rtol=1e-4)
+
+
+def box(x, y, length, width, yaw):
+    return np.array([[x, y, 0, length, width, 1, yaw, 0, 0]], float)
+
+
+angles = st.one_of(st.floats(-4, 4), st.sampled_from([0, np.pi / 2, np.pi]))
+about_the_origin = st.builds(box, st.floats(-0.3, 0.3), st.floats(-0.3, 0.3), st.floats(1, 6), st.floats(1, 3), angles)
+
+
+@given(about_the_origin, about_the_origin)
+def test_footprint_overlap_agrees_with_qhull(a, b):
+    planes = []
+    for row in (a[0], b[0]):
+        normals = unit_vectors(row[6] + np.arange(4) * np.pi / 2)
+        planes.append(np.column_stack([normals, -normals @ row[:2] - np.tile(row[3:5], 2) / 2]))
+    area = ConvexHull(HalfspaceIntersection(np.vstack(planes), np.zeros(2), qhull_options="QJ").intersections, qhull_options="QJ").volume
+    assert footprint_overlap(a, b)[0] == pytest.approx(area, rel=1e-4)
+    assert footprint_overlap(a, a)[0] == pytest.approx(a[0, 3] * a[0, 4])
+
+
+def test_a_suppressed_box_suppresses_nothing():
+    chain = np.vstack([box(x, 0, 4, 2, 0) for x in (0, 2, 4, 20)])
+    assert suppress(chain, None, 0.2).tolist() == suppress(chain, 2.0, 1.0).tolist() == [0, 2, 3]
+
+
+def test_caps_are_reported(detector, cloud):
+    model = CenterPoint(replace(detector.config, max_cells=3000, max_boxes=2)).eval().requires_grad_(False)
+    model.load_state_dict(detector.model.state_dict())
+    found = Detector(model, None)(cloud)
+    assert len(found) == 2
+    assert "cells past the model's cap of 3000" in found.warnings[0]
+    assert "boxes than the model's cap" in found.warnings[1]
