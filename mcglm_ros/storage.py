@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,14 +41,22 @@ def require_new(path: Path) -> None:
         raise InputError(f"{path} already exists; choose another output or remove it")
 
 
+def _checksum(tensors: dict[str, "Tensor"]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].numpy().data, zlib.crc32(name.encode(), checksum))
+    return checksum
+
+
 def write_tensors(path: Path, kind: str, header: dict[str, Any], tensors: dict[str, "Tensor"]) -> None:
     from safetensors.torch import save_file
 
-    metadata = {HEADER_KEY: json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header})}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {HEADER_KEY: json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "crc32": _checksum(tensors), **header})}
     with replacing(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # the library would leave the file readable by its owner alone
-        save_file({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, scratch, metadata)
+        save_file(tensors, scratch, metadata)
         scratch.chmod(mode)
 
 
@@ -60,12 +69,11 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, "Tens
             if header.get("kind") != kind:
                 found = f"a {header['kind']} file" if "kind" in header else "not written by mcglm"
                 raise InputError(f"{path} is {found}; a {kind} file is needed here")
-            if header["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} has format version {header['format_version']}; upgrade mcglm_ros to read it")
+            if header.get("format_version") != FORMAT_VERSION:
+                raise InputError(f"{path} has format version {header.get('format_version')}; upgrade mcglm_ros to read it")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, json.JSONDecodeError) as error:
+    except (SafetensorError, json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole {kind} file: {error}") from error
-    for name, tensor in tensors.items():
-        if not tensor.isfinite().all():
-            raise InputError(f"{path} is corrupt: {name} holds NaN or infinity")
+    if _checksum(tensors) != header.get("crc32"):
+        raise InputError(f"{path} is corrupt: its contents do not match its checksum")
     return header, tensors

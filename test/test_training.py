@@ -1,0 +1,83 @@
+"""The simulator and the trainer."""
+
+import subprocess
+import sys
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from support import cli, cli_error
+
+from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
+from mcglm_ros.centerpoint.decode import decode
+from mcglm_ros.centerpoint.loading import load_model
+from mcglm_ros.centerpoint.model_file import weights_hash
+from mcglm_ros.data.nuscenes import NuScenes
+from mcglm_ros.geometry import points_in_boxes, pose_from_euler
+from mcglm_ros.simulation import objects
+from mcglm_ros.simulation.lidar import Lidar
+from mcglm_ros.simulation.terrain import FLAT
+from mcglm_ros.simulation.world import Body, World
+from mcglm_ros.training import trainer
+from mcglm_ros.training.batches import Batches
+from mcglm_ros.training.crops import CROP_CELLS
+from mcglm_ros.training.loss import detection_loss
+from mcglm_ros.training.scenes import RealScenes
+
+
+@pytest.mark.parametrize("name", NUSCENES_CLASSES)
+def test_a_simulated_objects_returns_lie_in_its_box(name):
+    world = World([Body(name, objects.make(name, Random(seed), seed % 2), 12, 15 * seed - 15, seed, speed=2) for seed in range(3)], FLAT)
+    rows, bodies = Lidar(64, 0.0).sweep(world, 1.0, pose_from_euler((0, 0, 1.8)), np.random.default_rng(0), ground=False)
+    rows[:, 2] += 1.8
+    for index, inside in enumerate(points_in_boxes(rows, world.boxes(1.0), margin=0.15)):
+        assert len(inside) >= 0.95 * (bodies == index).sum() > 0
+
+
+def test_targets_decode_to_boxes_that_hold_points(drives):
+    config = trainer.SMALL_MODEL
+    for crop in Batches(config, RealScenes([NuScenes(drives)], [], config), 6, 0.5, "test")[0]:
+        cells = (crop.cells // CROP_CELLS + crop.corner[1]) * 128 + crop.cells % CROP_CELLS + crop.corner[0]
+        boxes = decode(torch.from_numpy(crop.targets), torch.from_numpy(cells), 128, config).numpy()
+        assert crop.weights.sum() == pytest.approx((crop.heat == 1).sum(), abs=1.01)
+        assert sum(len(inside) > 0 for inside in points_in_boxes(crop.points, boxes, 0.2)) >= 0.85 * len(boxes)
+
+
+def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_path):
+    config, real = trainer.SMALL_MODEL, RealScenes([], [], trainer.SMALL_MODEL)
+    crops, model = Batches(config, real, 4, 1, "held out")[0], trainer.new_model(0)
+    before, fold = sum(detection_loss(model, crops, 1)).item(), trainer.finished
+    monkeypatch.setattr(trainer, "WARM_UP_STEPS", 1)
+    monkeypatch.setattr(trainer, "finished", lambda model: model)
+    trainer.train(model, real, trainer.Recipe(25, 2, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
+    assert sum(detection_loss(model, crops, 1)).item() < 0.85 * before
+    assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(sum(detection_loss(fold(model), crops, 1)).item(), rel=1e-4)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp_path):
+    options = "train", drives, "--steps", 3, "--batch-size", 2, "--device", "cpu", "--output"
+    cli(*options, tmp_path / "whole.safetensors")
+    steps = []
+
+    def interrupted(model, crops, progress):
+        steps.append(round(3 * progress))
+        if len(steps) == 3:
+            raise OSError("power cut")
+        return detection_loss(model, crops, progress)
+
+    monkeypatch.setattr(trainer, "CHECKPOINT_EVERY_S", 0)
+    monkeypatch.setattr(trainer, "detection_loss", interrupted)
+    assert "power cut" in cli_error(*options, tmp_path / "resumed.safetensors")
+    assert "other data or settings" in cli_error(*options, tmp_path / "resumed.safetensors", "--seed", 1)
+    cli(*options, tmp_path / "resumed.safetensors")
+    assert steps == [0, 1, 2, 2]
+    assert len({weights_hash(load_model(path)) for path in tmp_path.iterdir()}) == 1
+
+
+def test_fine_tuning_under_torchrun(detector, drives, cloud, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", 29614]
+    options = ["train", drives, "--model", "bundled", "--steps", 2, "--batch-size", 1, "--simulated-share", 0, "--device", "cpu"]
+    subprocess.run([*map(str, [*launcher, "-m", "mcglm_ros.cli", *options, "-o", tmp_path / "tuned.safetensors"])], check=True, timeout=300)
+    change = (load_model(tmp_path / "tuned.safetensors").shared.weight - detector.model.shared.weight).abs().max()
+    assert 0 < change < 1e-3
