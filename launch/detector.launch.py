@@ -24,6 +24,7 @@ PARAMETERS = {
     "score_threshold": "default: the model's own",
     "output_frame": "the frame to publish in (default: the cloud's)",
 }
+DISCOVERY_S = "3"  # the player waits this long, or DDS loses its first clouds
 OTHERS = {
     "params_file": "a YAML file of parameters; config/detector.yaml lists them",
     "namespace": "of the node",
@@ -73,7 +74,7 @@ def _actions(context: LaunchContext) -> list[Action]:
         options = {"namespace": given["namespace"] or None, "parameters": [clock], "remappings": remappings}
         actions.append(Node(package="rviz2", executable="rviz2", arguments=["-d", str(view)], **options))
     if given["bag"]:
-        waiting = [ExecuteProcess(cmd=["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", "1", "--clock"], output="screen")]
+        waiting = [ExecuteProcess(cmd=["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"], output="screen")]
 
         def play_when_ready(event: ProcessIO) -> Action | None:
             return waiting.pop() if waiting and b"ready: " in event.text else None

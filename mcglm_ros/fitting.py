@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mcglm_ros.centerpoint.forward import Pass, forward
+from mcglm_ros.centerpoint.engine import Engine, Pass
 from mcglm_ros.centerpoint.model_file import weights_hash
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.data.frame import Frame, Source
@@ -80,14 +80,14 @@ def fit_factors(model: CenterPoint, source: Source, settings: FitSettings, prior
             write_tensors(resume.path, "partial fit", {"identity": identity, "done": done}, fisher.sums)
 
     frames, saved_at, whole = math.ceil(len(source) * settings.fraction), time.monotonic(), True
-    share = _share(source, settings.fraction, group)
+    engine, share = Engine(model), _share(source, settings.fraction, group)
     try:
         for number, load in tqdm(share, "fit", len(range(group.rank, frames, group.size)), unit="frame", disable=group.rank > 0):
             if number < done:
                 continue
             frame = load()
             to_model = to_model_frame(frame.mount, model.config)
-            if seen := forward(model, torch.from_numpy(transform_points(to_model, frame.points)), settings.score_threshold):
+            if seen := engine(torch.from_numpy(transform_points(to_model, frame.points)), settings.score_threshold):
                 cells, whole = _object_cells(model, seen, frame, to_model, settings.use_labels), False
                 fisher.add(seen, cells, seed=number)
             done, whole = number + 1, True

@@ -9,7 +9,7 @@ import torch
 
 from mcglm_ros.calibration.calibration import Calibration, well_conditioned
 from mcglm_ros.calibration.evidence import Evidence, gather_evidence
-from mcglm_ros.centerpoint.forward import Pass, forward
+from mcglm_ros.centerpoint.engine import Engine, Pass
 from mcglm_ros.centerpoint.loading import BUNDLED_MODEL, load_model
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.choices import DEFAULT_K, METHODS, choose
@@ -33,7 +33,7 @@ class Detector:
 
     def __init__(self, model: CenterPoint, factors: Factors | None, method: str = "mcglm", k: int = DEFAULT_K, score_threshold: float | None = None, seed: int = 0) -> None:
         self.model, self.config, self.factors = model, model.config, factors
-        self.method, self.k = choose("method", method, METHODS), k
+        self.engine, self.method, self.k = Engine(model), choose("method", method, METHODS), k
         self.score_threshold = self.config.score_threshold if score_threshold is None else score_threshold
         if not 0 <= self.score_threshold <= 1:
             raise InputError(f"score_threshold must be from 0 to 1, not {score_threshold}")
@@ -86,7 +86,7 @@ class Detector:
 
     def forward(self, points: Array, watch: Stopwatch | None = None) -> Pass | None:
         """The detector alone."""
-        return forward(self.model, torch.from_numpy(points), self.score_threshold, self.factors.layers if self.factors else (), watch)
+        return self.engine(torch.from_numpy(points), self.score_threshold, self.factors.layers if self.factors else (), watch)
 
     @staticmethod
     @torch.no_grad()

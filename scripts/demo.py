@@ -44,7 +44,7 @@ class Watcher:
         self.clouds: deque[PointCloud2] = deque(maxlen=100)
         self.best: tuple[Array, Detections] | None = None
         self.last_seen = self.last_printed = 0.0
-        self.node.create_subscription(PointCloud2, topic, self.clouds.append, qos_profile_sensor_data)
+        self.node.create_subscription(PointCloud2, topic, lambda cloud: self.clouds.append(cloud), qos_profile_sensor_data)
         self.node.create_subscription(PointCloud2, "/mcglm_detector/objects", self._on_objects, 10)
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
 

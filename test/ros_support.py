@@ -29,7 +29,7 @@ from visualization_msgs.msg import MarkerArray
 
 from mcglm_ros.geometry import BOX_FIELDS, quaternion_of
 
-TIMEOUT_S = 90
+TIMEOUT_S = float(os.environ.get("MCGLM_TEST_TIMEOUT_S", 90))
 _numbers = itertools.count()
 
 
@@ -87,7 +87,7 @@ class Rig:
         deadline = time.monotonic() + TIMEOUT_S
         while not condition():
             assert self.process.poll() is None, self.output()
-            assert time.monotonic() < deadline, f"{self.status}\n{self.output()}"
+            assert time.monotonic() < deadline, f"{self.status and self.status.message} {self.values}\n{self.output()}"
             rclpy.spin_once(self.node, timeout_sec=0.02)
 
     def ready(self):

@@ -113,8 +113,8 @@ def state_of(folder):
 
 def test_every_sparse_layout_loads_the_same(reference, configs, tmp_path):
     state, expected = state_of(reference(VOXEL)), weights_hash(load_model(reference(VOXEL) / "checkpoint.pth"))
-    assert state["pts_middle_encoder.conv_input.0.weight"].shape == (3, 3, 3, 5, 16)
-    for order in ((0, 1, 2, 4, 3), (4, 0, 1, 2, 3)):
+    assert state["pts_middle_encoder.conv_input.0.weight"].shape == (16, 3, 3, 3, 5)
+    for order in ((1, 2, 3, 4, 0), (1, 2, 3, 0, 4)):
         file = saved(tmp_path / "other.pth", {name: t.permute(order) if t.ndim == 5 else t for name, t in state.items()})
         assert weights_hash(load_model(file, configs / VOXEL)) == expected
 

@@ -11,7 +11,7 @@ from torch.nn.functional import conv2d
 
 from mcglm_ros import Detector, InputError
 from mcglm_ros.centerpoint.decode import TaskBoxes, decode
-from mcglm_ros.centerpoint.forward import forward
+from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.evaluation.benchmark import seeded_model
 from mcglm_ros.fitting import FitSettings, fit_factors
 from mcglm_ros.laplace.factors import weight_matrices
@@ -45,11 +45,11 @@ def weight_jacobians(model, canvas, cells_by_task, as_boxes):
 
 
 def pass_at(model, cloud, cells_by_task):
-    seen, tasks = forward(model, torch.from_numpy(cloud), 0.0, model.trunk_layers()), []
+    seen, tasks = Engine(model)(torch.from_numpy(cloud), 0.0, model.trunk_layers()), []
     for task, cells in zip(model.task_heads, cells_by_task):
         features = task.branch_features(seen.shared, cells)
         raw = task.outputs(features)
-        tasks.append(TaskBoxes(cells, cells, cells, raw, decode(raw, cells, 8, model.config), features, False))
+        tasks.append(TaskBoxes(False, cells, cells, cells, raw, decode(raw, cells, 8, model.config), features))
     return replace(seen, tasks=tasks)
 
 
@@ -64,14 +64,14 @@ def correlation_error(ours, reference):
 
 def test_regression_at_cells_equals_the_dense_network(tiny, cloud):
     seen = pass_at(tiny, cloud, CELLS)
-    torch.testing.assert_close(seen.joined("raw"), dense_raw(tiny, seen.canvas, CELLS), atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(seen.joined("raw"), dense_raw(tiny, tiny.canvas(seen.voxels), CELLS), atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("depth", "velocity"), [("head", True), ("head", False), ("neck", True), ("backbone", True)])
 def test_exact_agrees_with_autograd(cloud, depth, velocity):
     model = seeded_model(replace(TINY, velocity=velocity), cloud)
     factors, seen = fitted(model, cloud, depth), pass_at(model, cloud, CELLS)
-    jacobians, reference = weight_jacobians(model, seen.canvas, CELLS, as_boxes=True), 0
+    jacobians, reference = weight_jacobians(model, model.canvas(seen.voxels), CELLS, as_boxes=True), 0
     for name, layer in factors.layers.items():
         a, g = layer.a.double(), torch.block_diag(*layer.g.double())
         balance = (a.diag().mean() / g.diag().mean()).sqrt()
@@ -93,7 +93,7 @@ def kronecker(layer):
 def test_kfac_is_the_true_fisher_of_the_last_layers(tiny, cloud):
     seen, fisher = pass_at(tiny, cloud, CELLS), Fisher(tiny, "head")
     fisher.add(seen, CELLS, seed=0)
-    jacobians = weight_jacobians(tiny, seen.canvas, CELLS, as_boxes=False)
+    jacobians = weight_jacobians(tiny, tiny.canvas(seen.voxels), CELLS, as_boxes=False)
     for name, layer in fisher.factors().items():
         if ".out." in name:
             torch.testing.assert_close(kronecker(layer), true_fisher(jacobians[name], tiny), rtol=1e-4, atol=1e-3)
@@ -105,7 +105,7 @@ def test_kfac_is_the_true_fisher_of_every_head_layer_when_one_position_carries_t
         weight *= torch.tensor([[0, 0, 1.0], [0, 0, 0], [0, 0, 0]])
     seen, fisher = pass_at(model, cloud, cells), Fisher(model, "head")
     fisher.add(seen, cells, seed=0)
-    jacobians = weight_jacobians(model, seen.canvas, cells, as_boxes=False)
+    jacobians = weight_jacobians(model, model.canvas(seen.voxels), cells, as_boxes=False)
     for name in ("shared", "tasks.0.hidden"):
         expected = true_fisher(jacobians[name], model)
         assert expected.abs().max() > 0.01
@@ -120,7 +120,7 @@ def test_trunk_factors_have_the_trace_of_the_position_wise_fisher(tiny, cloud):
     expected, recorded = dict.fromkeys(model.trunk_layers(), 0.0), {}
     for name, layer in model.trunk_layers().items():
         layer.register_forward_hook(lambda layer, x, y, name=name: recorded.update({name: (layer, x[0], y)}))
-    for value in (dense_raw(model, seen.canvas, CELLS) / output_noise(model)).flatten():
+    for value in (dense_raw(model, model.canvas(seen.voxels), CELLS) / output_noise(model)).flatten():
         gradients = torch.autograd.grad(value, [y for _, _, y in recorded.values()], retain_graph=True)
         for (name, (layer, x, y)), gradient in zip(recorded.items(), gradients):
             input_energy = layer.convolve(x.square(), torch.ones_like(layer.weight), None)

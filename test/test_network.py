@@ -15,6 +15,8 @@ from mcglm_ros import Detector
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.nms import suppress
 from mcglm_ros.centerpoint.voxels import voxelize
+from mcglm_ros.centerpoint.engine import Engine
+from mcglm_ros.evaluation.benchmark import seeded_model
 from mcglm_ros.geometry import footprint_overlap, unit_vectors
 
 
@@ -70,6 +72,18 @@ def test_the_sparse_encoder_equals_dense_conv3d(cloud):
         x = apply(x, kernel, stride, padding).relu()
     assert x.abs().max() > 1
     torch.testing.assert_close(model.canvas(voxelize(torch.from_numpy(cloud), config)), x.flatten(1, 2), atol=1e-5 * float(x.max()), rtol=1e-4)
+
+
+@torch.no_grad()
+def test_the_engines_short_cuts_equal_the_plain_network(cloud):
+    """A grid large enough for the sparse first conv, and layers wide enough for Winograd, on a map that it must pad."""
+    config = replace(TINY, point_range=(-37.6, -36, -5, 37.6, 36, 3), voxel_size=(0.2, 0.2, 8), block_widths=(8, 64, 64), block_depths=(0, 1, 1), shared_width=64)
+    model = seeded_model(config, cloud)
+    seen = (engine := Engine(model))(torch.from_numpy(cloud), 0.0)
+    shared = model.shared(model.trunk(model.canvas(seen.voxels)))
+    torch.testing.assert_close(seen.shared, shared, atol=1e-5 * float(shared.max()), rtol=0)
+    scores = torch.cat([task.heatmap(shared) for task in model.task_heads], dim=1)[0].flatten(1).T.sigmoid()
+    torch.testing.assert_close(engine.heatmaps(seen.shared), scores, atol=2e-5, rtol=0)
 
 
 def box(x, y, length, width, yaw):

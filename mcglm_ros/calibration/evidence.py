@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.sites import read
 from mcglm_ros.geometry import Array, footprints
 

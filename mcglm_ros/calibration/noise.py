@@ -33,13 +33,13 @@ def _fitted() -> tuple[Array, dict[str, list[float]]]:
 
 
 def speed_spread(names: Array) -> Array:
-    return np.array([SPEED_SPREAD_M_S.get(name.lower(), VEHICLE_SPEED_SPREAD_M_S) for name in names])
+    return np.array([SPEED_SPREAD_M_S.get(name.lower(), VEHICLE_SPEED_SPREAD_M_S) for name in names.tolist()])
 
 
 def default_sigmas(boxes: Array, names: Array, scores: Array, spans: Array) -> Array:
     """[n, 9]. A class that the model was not fitted on goes by its size alone."""
     weights, offsets = _fitted()
-    by_class = np.array([offsets.get(name.lower(), [0.0] * 7) for name in names]).reshape(-1, 7)
+    by_class = np.array([offsets.get(name.lower(), [0.0] * 7) for name in names.tolist()]).reshape(-1, 7)
     measured = VELOCITY_NOISE_M_S + VELOCITY_NOISE_SHARE * np.hypot(boxes[:, 7], boxes[:, 8])
     velocity = np.minimum(measured * np.maximum(TRAINED_SPAN_S / np.maximum(spans, 1e-6), 1), speed_spread(names))
     return np.column_stack([np.exp(noise_inputs(boxes, scores) @ weights + by_class), velocity, velocity])

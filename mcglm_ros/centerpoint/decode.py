@@ -18,13 +18,13 @@ MIN_HEADING_NORM_SQUARED = 1e-12
 class TaskBoxes:
     """What one task found, best first."""
 
+    capped: bool  # more were found than the model's limits let through
     cells: Tensor  # [n]
     labels: Tensor  # [n] indices into the model's classes
     scores: Tensor  # [n]
     raw: Tensor  # [n, outputs]
     boxes: Tensor  # [n, 9]
     features: Tensor  # [n, 9, branches, width]
-    capped: bool  # more were found than the model's limits let through
 
 
 def decode(raw: Tensor, cells: Tensor, map_width: int, config: ModelConfig) -> Tensor:
@@ -47,16 +47,16 @@ def decode_jacobian(raw: Tensor, boxes: Tensor, config: ModelConfig) -> Tensor:
     return jacobian[..., : raw.shape[1]]
 
 
-def find_boxes(model: CenterPoint, shared: Tensor, score_threshold: float) -> list[TaskBoxes]:
-    """Every task's boxes after NMS, from the shared conv's output for one cloud."""
+def find_boxes(model: CenterPoint, shared: Tensor, heatmaps: Tensor, score_threshold: float) -> list[TaskBoxes]:
+    """Every task's boxes after NMS, from the shared conv's output and the scores [cells, classes] for one cloud."""
     config, found, first_label = model.config, [], 0
     low, high = shared.new_tensor(config.centre_range).view(2, 3)
     for index, task in enumerate(model.task_heads):
-        heat = task.heatmap(shared)[0].permute(1, 2, 0).flatten(0, 1).sigmoid()
-        above = heat > score_threshold
+        heat = heatmaps[:, first_label : first_label + len(config.tasks[index])]
+        cells, labels = (heat > score_threshold).nonzero().unbind(1)
         if config.best_class_only:
-            above &= torch.arange(heat.shape[1], device=heat.device) == heat.max(dim=1, keepdim=True).indices
-        cells, labels = above.nonzero().unbind(1)
+            cells = cells.unique_consecutive()
+            labels = heat[cells].argmax(dim=1)
         scores, order = heat[cells, labels].sort(descending=True, stable=True)
         capped = len(order) > config.max_candidates
         order = order[: config.max_candidates]
@@ -74,5 +74,5 @@ def find_boxes(model: CenterPoint, shared: Tensor, score_threshold: float) -> li
         rows = rows[suppress(boxes.cpu().numpy()[rows], distance, config.nms_iou)]
         keep = torch.as_tensor(rows[: config.max_boxes], device=shared.device)
         columns = (column[keep] for column in (cells, labels, scores, raw, boxes, features))
-        found.append(TaskBoxes(*columns, capped=capped or len(rows) > config.max_boxes))  # type: ignore[call-arg,misc]
+        found.append(TaskBoxes(capped or len(rows) > config.max_boxes, *columns))
     return found

@@ -22,7 +22,7 @@ def read(feature_map: Tensor, cells: Tensor) -> Tensor:
     table = feature_map.permute(0, 2, 3, 1).flatten(0, 2)
     flat = cells.flatten()
     values = table.index_select(0, flat.clamp(min=0))
-    values[flat < 0] = 0
+    values.index_fill_(0, (flat < 0).nonzero()[:, 0], 0)
     return values.view(*cells.shape, table.shape[1])
 
 

@@ -24,6 +24,10 @@ class Sites:
     def key(z: Tensor, y: Tensor, x: Tensor, shape: Triple) -> Tensor:
         return (z * (shape[1] + 1) + y) * (shape[2] + 1) + x
 
+    @classmethod
+    def of(cls, z: Tensor, y: Tensor, x: Tensor, shape: Triple) -> "Sites":
+        return cls(cls.key(z, y, x, shape), shape)
+
     def coords(self) -> tuple[Tensor, Tensor, Tensor]:
         rows = self.keys // (self.shape[2] + 1)
         return rows // (self.shape[1] + 1), rows % (self.shape[1] + 1), self.keys % (self.shape[2] + 1)
@@ -58,6 +62,17 @@ class Sites:
         return Sites(active, (z, y, x)), list(zip(inputs, outputs.split([len(rows) for rows in inputs])))
 
 
+def convolve_pairs(features: Tensor, pairs: Pairs, weights: Tensor, bias: Tensor, outputs: int) -> Tensor:
+    """`weights` is [taps, in, out]. A tap reaches each output once, so each is a plain gather, product and write."""
+    result = bias.repeat(outputs, 1)
+    for weight, pair in zip(weights, pairs):
+        if pair is None:
+            result.addmm_(features, weight)
+        else:
+            result.index_copy_(0, pair[1], result.index_select(0, pair[1]).addmm_(features.index_select(0, pair[0]), weight))
+    return result
+
+
 class SparseConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, taps: int = 27) -> None:
         super().__init__()
@@ -65,14 +80,7 @@ class SparseConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, features: Tensor, pairs: Pairs, sites: Sites) -> Tensor:
-        result = self.bias.repeat(len(sites.keys), 1)
-        for weight, pair in zip(self.weight, pairs):
-            if pair is None:
-                result.addmm_(features, weight)
-            else:  # a tap reaches each output once, so this is a plain gather, product and write
-                rows = result.index_select(0, pair[1]).addmm_(features.index_select(0, pair[0]), weight)
-                result.index_copy_(0, pair[1], rows)
-        return result
+        return convolve_pairs(features, pairs, self.weight, self.bias, len(sites.keys))
 
 
 # Kernel, stride and padding of the conv that ends each stage.
@@ -102,7 +110,7 @@ class SparseEncoder(nn.Module):
     def forward(self, voxels: Voxels) -> Tensor:
         """The bird's-eye map [1, channels, y, x], where channel = feature * depth + z."""
         x, y, z = voxels.coords.unbind(1)
-        sites, features = Sites(Sites.key(z, y, x, self.shape), self.shape), voxels.means()
+        sites, features = Sites.of(z, y, x, self.shape), voxels.means()
         convs = iter(self.convs)
         for stage, downsampling in enumerate(_DOWNSAMPLING):
             pairs = sites.submanifold_pairs()

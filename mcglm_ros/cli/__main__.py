@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from mcglm_ros.allocator import keep_freed_memory
 from mcglm_ros.cli import bag, bench, calibrate, detect, download, evaluate, fit, simulate, train
 from mcglm_ros.errors import InputError, describe
 
@@ -22,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    keep_freed_memory()
     logging.basicConfig(format="mcglm: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files go and partial sums are saved
     try:

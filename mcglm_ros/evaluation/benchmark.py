@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.centerpoint.decode import find_boxes
-from mcglm_ros.centerpoint.forward import forward
+from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.errors import InputError
@@ -54,9 +53,9 @@ def seeded_model(config: ModelConfig, points: Array, seed: int = 0) -> CenterPoi
 @torch.no_grad()
 def threshold_for(model: CenterPoint, points: Array, boxes: int) -> float:
     """The score threshold that leaves about that many boxes."""
-    if (seen := forward(model, torch.from_numpy(points), 1.0)) is None:
+    if (seen := Engine(model)(torch.from_numpy(points), 0.0)) is None:
         raise InputError("no point of the cloud is in the model's range")
-    scores = torch.cat([task.scores for task in find_boxes(model, seen.shared, 0.0)]).sort(descending=True).values
+    scores = seen.joined("scores").sort(descending=True).values
     return float(scores[boxes]) if len(scores) > boxes else 0.0
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mcglm_ros.centerpoint.decode import decode
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.errors import InputError
 from mcglm_ros.laplace.perturbed import box_spread

@@ -8,7 +8,7 @@ empty map then counts for nothing, and the product has the trace of the true pos
 import torch
 from torch import Tensor
 
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.sites import around, conv_inputs
 from mcglm_ros.laplace.factors import Kronecker, layers_at_depth, weight_matrices
@@ -83,7 +83,7 @@ class Fisher:
     def _add_trunk(self, seen: Pass, cells_by_task: list[Tensor], precision_root: Tensor, generator: torch.Generator) -> None:
         """One backward pass with a random sign on every output, which leaves g g^T unbiased."""
         with torch.enable_grad():
-            shared, recorded = differentiable_pass(self.model, seen.canvas, self.trunk)
+            shared, recorded = differentiable_pass(self.model, self.model.canvas(seen.voxels), self.trunk)
             raw = torch.cat([task.regress(shared, cells) for task, cells in zip(self.model.task_heads, cells_by_task)])
             signs = torch.randint(2, raw.shape, generator=generator).to(raw) * 2 - 1
             gradients = torch.autograd.grad(raw, [y for _, y in recorded.values()], signs * precision_root)

@@ -13,29 +13,33 @@ import torch
 from torch import Tensor
 
 from mcglm_ros.centerpoint.decode import decode_jacobian
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.network import CenterPoint
-from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs
+from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs, read
+from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.laplace.factors import LayerPosterior
 from mcglm_ros.laplace.jacobians import head_jacobians
 from mcglm_ros.laplace.trunk import as_weight, differentiable_pass, input_rows, neck_tangents, output_rows
 
 TANGENT_BATCH = 10
+CPU_BOX_BATCH, GPU_BOX_BATCH = 32, 512  # on a CPU, a batch's gradients should stay in cache
 
 
-def _kernel(feature_map: Tensor, squares: Tensor, root: Tensor) -> Tensor:
-    """r_p . r_q over each square of cells, [n, cells, cells]. The root's last row is the bias's."""
-    sites, inverse = squares.unique(return_inverse=True)
-    r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])
-    r = r.index_select(0, inverse.flatten()).view(*squares.shape, -1)
+def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: Tensor | Winograd) -> Tensor:
+    """r_p . r_q over the square round each cell, [n, square, square]. A matrix's last row is the bias's."""
+    if isinstance(root, Winograd):  # one tile a box
+        r = root.tiles(read(feature_map, around(cells, feature_map, radius + 1).T)).add_(root.bias).transpose(0, 1)
+    else:
+        sites, inverse = around(cells, feature_map, radius).unique(return_inverse=True)
+        r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])
+        r = r.index_select(0, inverse.flatten()).view(*inverse.shape, -1)
     return r @ r.mT
 
 
 def _contract(kernel: Tensor, gradients: Tensor, root_g: Tensor) -> Tensor:
     """[n, outputs, outputs] from gradients [outputs, n, cells, channels]."""
-    whitened = (gradients.flatten(1, 2) @ root_g).view_as(gradients).permute(1, 2, 0, 3).contiguous()
-    mixed = (kernel @ whitened.flatten(2)).view_as(whitened)
-    return whitened.transpose(1, 2).flatten(2) @ mixed.transpose(1, 2).flatten(2).mT
+    whitened = (gradients.flatten(1, 2) @ root_g).view_as(gradients)
+    return whitened.flatten(2).transpose(0, 1) @ (kernel @ whitened).flatten(2).permute(1, 2, 0)
 
 
 class Linearised:
@@ -48,10 +52,12 @@ class Linearised:
             return tensor.to(model.shared.weight).contiguous()
 
         shared = layers["shared"]
+        self.shared_a: Tensor | Winograd
         if k is None or k * shared.outputs >= shared.inputs:
             self.shared_a = ready(shared.root_a)
         else:
-            self.shared_a = ready(shared.input_draws(k, generator) / (k * shared.outputs) ** 0.5)
+            draws = ready(shared.input_draws(k, generator) / (k * shared.outputs) ** 0.5)
+            self.shared_a = Winograd(as_weight(model.shared, draws[:-1].T), draws[-1], tile=5)
         self.shared_g = ready(shared.root_g[0])
         self.tasks = []
         for t, task in enumerate(model.task_heads):
@@ -68,26 +74,29 @@ class Linearised:
 
     def __call__(self, seen: Pass) -> Tensor:
         """[boxes, 9, 9] in float64, for a pass with at least one box."""
-        parts, gradients = [], []
+        parts, gradients, done = [], [], 0
+        batch = GPU_BOX_BATCH if seen.shared.is_cuda else CPU_BOX_BATCH
+        kernels = torch.cat([_kernel(seen.neck, cells, 2, self.shared_a) for cells in seen.joined("cells").split(4 * batch)])
         for task, found, (hidden_a, hidden_g, out_a, out_g) in zip(self.model.task_heads, seen.tasks, self.tasks):
-            if not len(found.cells):
-                continue
             branch = task.branch_of_output
-            through_hidden, through_shared = head_jacobians(task, seen.shared, found.cells, found.features)
-            hidden = _contract(_kernel(seen.shared, around(found.cells, seen.shared), hidden_a), through_hidden, hidden_g)
-            r = torch.baddbmm(out_a[:, -1:], found.features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
-            parts.append(hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g)
-            gradients.append(through_shared)
+            for start in range(0, len(found.cells), batch):
+                cells, features = found.cells[start : start + batch], found.features[start : start + batch]
+                through_hidden, through_shared = head_jacobians(task, seen.shared, cells, features)
+                shared = _contract(kernels[done : (done := done + len(cells))], through_shared, self.shared_g)
+                hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a), through_hidden, hidden_g)
+                r = torch.baddbmm(out_a[:, -1:], features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
+                parts.append(shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g)
+                if self.trunk:
+                    gradients.append(through_shared)
 
-        squares, through_shared = around(seen.joined("cells"), seen.shared, 2), torch.cat(gradients, dim=1)
-        raw = torch.cat(parts) + _contract(_kernel(seen.neck, squares, self.shared_a), through_shared, self.shared_g)
+        raw = torch.cat(parts)
         if self.trunk:
-            raw += self._exact_trunk(seen) if self.k is None else self._sampled_trunk(seen, squares, through_shared, self.k)
+            raw += self._exact_trunk(seen) if self.k is None else self._sampled_trunk(seen, torch.cat(gradients, dim=1), self.k)
         jacobian = decode_jacobian(seen.joined("raw"), seen.joined("boxes"), self.model.config).double()
         return jacobian @ raw.double() @ jacobian.mT
 
-    def _sampled_trunk(self, seen: Pass, squares: Tensor, through_shared: Tensor, k: int) -> Tensor:
-        weight, changes = as_matrix(self.model.shared.weight), []
+    def _sampled_trunk(self, seen: Pass, through_shared: Tensor, k: int) -> Tensor:
+        weight, squares, changes = as_matrix(self.model.shared.weight), around(seen.joined("cells"), seen.shared, 2), []
         for start in range(0, k, TANGENT_BATCH):
             batch = {name: draws[start : start + TANGENT_BATCH] for name, draws in self.trunk_draws.items()}
             for tangent in neck_tangents(self.model, seen, batch):
@@ -98,7 +107,7 @@ class Linearised:
     @torch.enable_grad()
     def _exact_trunk(self, seen: Pass) -> Tensor:
         """One backward pass for each output of each box: the cost that MC-GLM avoids."""
-        shared, recorded = differentiable_pass(self.model, seen.canvas, self.trunk)
+        shared, recorded = differentiable_pass(self.model, self.model.canvas(seen.voxels), self.trunk)
         raw = torch.cat([task.regress(shared, found.cells) for task, found in zip(self.model.task_heads, seen.tasks)])
         covariances = []
         for outputs in raw:

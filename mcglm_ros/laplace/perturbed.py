@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mcglm_ros.centerpoint.decode import decode
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.sites import around, conv_inputs
@@ -77,7 +77,7 @@ class Perturbed:
                 return layer.forward(x)
             return layer.convolve(x.to(self.dtype), as_weight(layer, weights[name][0]), layer.bias.to(self.dtype)).relu_()
 
-        return self.model.trunk(seen.canvas, run)
+        return self.model.trunk(self.model.canvas(seen.voxels), run)
 
     def _branches(self, seen: Pass, shared: Tensor, weights: dict[str, Tensor]) -> Tensor:
         """Raw outputs [k, n, outputs] from the shared conv's 5x5 squares [k, n, 25, channels]."""

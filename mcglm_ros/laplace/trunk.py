@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from mcglm_ros.centerpoint.forward import Pass
+from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
 

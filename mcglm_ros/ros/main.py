@@ -8,6 +8,7 @@ import sys
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 
+from mcglm_ros.allocator import keep_freed_memory
 from mcglm_ros.errors import InputError, describe
 
 STOP_WAIT_S = 0.5
@@ -17,6 +18,7 @@ def main() -> int:
     # Our own handlers keep the context valid until the worker has stopped publishing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    keep_freed_memory()
     node, status = None, 0
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)

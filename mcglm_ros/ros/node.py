@@ -32,6 +32,7 @@ from mcglm_ros.sweeps import History
 
 QOS_CHECK_S = 0.1
 DIAGNOSTICS_S = 0.5
+START_GRACE_S = 5.0
 LOG_REPEAT_S = 30.0
 WARN, ERROR = DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
@@ -142,7 +143,7 @@ class DetectorNode(Node):  # type: ignore[misc]
 
     def _publish_diagnostics(self) -> None:
         silence_s, ever = self.health.silence_s()
-        if silence_s > self.settings.silence_s:
+        if silence_s > self.settings.silence_s + (0 if ever else START_GRACE_S):
             self._problem("silence", ERROR, f"no cloud for {silence_s:.0f} s: {self._input.why_silent()}", DIAGNOSTICS_S / 2)
         elif not ever:
             self.health.report("silence", WARN, f"waiting for the first cloud: {self._input.why_silent()}", DIAGNOSTICS_S / 2)

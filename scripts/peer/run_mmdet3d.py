@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("config", help="a config file, or the name of one of mmdetection3d's own")
     parser.add_argument("cloud", type=Path, help="a .npy file of x, y, z, intensity and lag")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--onnx", action="store_true", help="also export an Autoware bundle's graphs")
+    parser.add_argument("--onnx", action="store_true", help="export an Autoware bundle's graphs instead of finding boxes")
     parser.add_argument("--serve", action="store_true")
     args = parser.parse_args()
     init_default_scope("mmdet3d")
@@ -102,6 +102,7 @@ def main() -> None:
     save_checkpoint({"meta": meta, "state_dict": model.state_dict(), "message_hub": hub.state_dict()}, str(args.output / "checkpoint.pth"))
     if args.onnx:
         export_autoware(model, model.pts_voxel_encoder.in_channels, args.output)
+        return
     found = predict(model, points)
     boxes = torch.cat([found.bboxes_3d.gravity_center, found.bboxes_3d.tensor[:, 3:]], dim=1)
     np.savez(args.output / "boxes.npz", boxes=boxes.numpy(), scores=found.scores_3d.numpy(), labels=found.labels_3d.numpy())

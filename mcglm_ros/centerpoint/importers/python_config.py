@@ -1,7 +1,6 @@
 """Reading mmdetection3d's and tianweiy's Python configs as data. Nothing in them is run."""
 
 import ast
-import copy
 import operator
 import re
 from collections.abc import Callable
@@ -100,7 +99,7 @@ def parse_config(source: str | bytes, folder: Path | None = None, depth: int = 0
                     base |= parse_config(path.read_bytes(), path.parent, depth + 1)
                 names["_base_"] = base
             case ast.Assign([ast.Name(name)], value):
-                names[name] = copy.copy(_value(value, names))
+                names[name] = _value(value, names)
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if all(isinstance(t, ast.Name) for t in targets):
                 names |= {ast.unparse(target): _value(value, names) for target, value in zip(targets, values)}
             case ast.Assign([ast.Subscript(owner, key)], value) if isinstance(table := _value(owner, names), dict):
