@@ -1,12 +1,11 @@
 """Runs mmdetection3d's own CenterPoint with seeded weights: the reference for tests and benchmarks.
 
 Run it with the Python that scripts/setup/peer prints. It writes checkpoint.pth, as mmengine's runner would, and
-boxes.npz into the output folder. With --serve it then times one pass for each line on standard input.
+boxes.npz into the output folder. With --serve it then times one pass for each score threshold on standard input.
 """
 
 import argparse
 import json
-import resource
 import sys
 import time
 from pathlib import Path
@@ -80,6 +79,20 @@ def export_autoware(model: Any, inputs: int, folder: Path) -> None:
         torch.onnx.export(graph.eval(), (example,), str(folder / f"{file}.onnx"), **options)  # type: ignore[arg-type]
 
 
+def serve(model: Any, points: torch.Tensor) -> None:
+    ends: dict[str, float] = {}
+    for stage, module in (("encoder", model.pts_middle_encoder), ("backbone", model.pts_neck)):
+        module.register_forward_hook(lambda *_, stage=stage: ends.update({stage: time.perf_counter()}))
+    print("ready", flush=True)
+    for line in sys.stdin:
+        model.pts_bbox_head.bbox_coder.score_threshold = float(line)
+        start = time.perf_counter()
+        count = len(predict(model, points))
+        marks = 1e3 * np.array([start, ends["encoder"], ends["backbone"], time.perf_counter()])
+        stages = {"total": marks[-1] - marks[0], **dict(zip(("encoder", "backbone", "head"), np.diff(marks)))}
+        print(json.dumps({"ms": stages, "boxes": count}), flush=True)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser()
@@ -107,12 +120,8 @@ def main() -> None:
     boxes = torch.cat([found.bboxes_3d.gravity_center, found.bboxes_3d.tensor[:, 3:]], dim=1)
     np.savez(args.output / "boxes.npz", boxes=boxes.numpy(), scores=found.scores_3d.numpy(), labels=found.labels_3d.numpy())
 
-    print("ready", flush=True)
-    for _ in sys.stdin if args.serve else ():
-        start = time.perf_counter()
-        count = len(predict(model, points))
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({"ms": 1e3 * (time.perf_counter() - start), "boxes": count, "memory_mb": memory}), flush=True)
+    if args.serve:
+        serve(model, points)
 
 
 if __name__ == "__main__":
