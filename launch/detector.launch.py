@@ -1,14 +1,16 @@
 """Starts the detector and, if asked, RViz and a bag."""
 
 from pathlib import Path
+from typing import Any
 
 from ament_index_python.packages import get_package_share_directory
-from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, RegisterEventHandler, Shutdown
 from launch.event_handlers import OnProcessIO
 from launch.events.process import ProcessExited, ProcessIO
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+from launch import Action, LaunchContext, LaunchDescription
 
 # These set the node's parameters of the same names. An empty one leaves it to params_file, or to the node's default.
 PARAMETERS = {
@@ -55,7 +57,11 @@ def _on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
 def _actions(context: LaunchContext) -> list[Action]:
     given = {name: context.launch_configurations[name] for name in (*PARAMETERS, *OTHERS)}
     overrides = {name: ParameterValue(given[name], value_type=str) for name in PARAMETERS if given[name]}
-    clock = {"use_sim_time": _switch("use_sim_time", given["use_sim_time"] or "true")} if given["use_sim_time"] or given["bag"] else {}
+    clock = (
+        {"use_sim_time": _switch("use_sim_time", given["use_sim_time"] or "true")}
+        if given["use_sim_time"] or given["bag"]
+        else {}
+    )
     files = [_existing("params_file", given["params_file"])] if given["params_file"] else []
     detector = Node(
         package="mcglm_ros",
@@ -71,18 +77,33 @@ def _actions(context: LaunchContext) -> list[Action]:
     if _switch("rviz", given["rviz"]):
         view = Path(get_package_share_directory("mcglm_ros")) / "config" / "detector.rviz"
         remappings = [("/LIDAR_TOP", given["points_topic"])] if given["points_topic"] else []
-        options = {"namespace": given["namespace"] or None, "parameters": [clock], "remappings": remappings}
+        options: dict[str, Any] = {
+            "namespace": given["namespace"] or None,
+            "parameters": [clock],
+            "remappings": remappings,
+        }
         actions.append(Node(package="rviz2", executable="rviz2", arguments=["-d", str(view)], **options))
     if given["bag"]:
-        waiting = [ExecuteProcess(cmd=["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"], output="screen")]
+        waiting = [
+            ExecuteProcess(
+                cmd=["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"],
+                output="screen",
+            )
+        ]
 
         def play_when_ready(event: ProcessIO) -> Action | None:
             return waiting.pop() if waiting and b"ready: " in event.text else None
 
-        actions.append(RegisterEventHandler(OnProcessIO(target_action=detector, on_stdout=play_when_ready, on_stderr=play_when_ready)))
+        actions.append(
+            RegisterEventHandler(
+                OnProcessIO(target_action=detector, on_stdout=play_when_ready, on_stderr=play_when_ready)
+            )
+        )
     return actions
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = [DeclareLaunchArgument(name, default_value="", description=text) for name, text in (PARAMETERS | OTHERS).items()]
+    arguments = [
+        DeclareLaunchArgument(name, default_value="", description=text) for name, text in (PARAMETERS | OTHERS).items()
+    ]
     return LaunchDescription([*arguments, OpaqueFunction(function=_actions)])

@@ -26,7 +26,9 @@ class Detections:
 
     @classmethod
     def none(cls) -> "Detections":
-        return cls(np.zeros(0, str), np.zeros(0), np.zeros(0), np.zeros((0, 9)), np.zeros((0, 9, 9)), np.zeros((0, 9, 9)))
+        return cls(
+            np.zeros(0, str), np.zeros(0), np.zeros(0), np.zeros((0, 9)), np.zeros((0, 9, 9)), np.zeros((0, 9, 9))
+        )
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -38,7 +40,9 @@ class Detections:
         """In another frame. Yaw and velocity are projected onto its xy plane."""
         if np.array_equal(pose, np.eye(4)):
             return self
-        covariances, epistemic = (well_conditioned(transform_covariances(pose, self.boxes, c)) for c in (self.covariances, self.epistemic))
+        covariances, epistemic = (
+            well_conditioned(transform_covariances(pose, self.boxes, c)) for c in (self.covariances, self.epistemic)
+        )
         return replace(self, boxes=transform_boxes(pose, self.boxes), covariances=covariances, epistemic=epistemic)
 
     def to_json(self) -> list[dict[str, Any]]:

@@ -36,10 +36,13 @@ class Group:
         return tensor
 
 
+ALONE = Group()
+
+
 @contextmanager
 def process_group(device: torch.device) -> Iterator[Group]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Group()
+        yield ALONE
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -59,7 +59,12 @@ def fetch_bundle(reference: str, cache: Path | None = None) -> Path:
     if repository == AUTOWARE_REPOSITORY:
         revision, folder = revision or AUTOWARE_REVISION, folder or "base"
     try:
-        files = [hf_hub_download(repository, name, subfolder=folder and folder.strip("/"), revision=revision, cache_dir=cache) for name in AUTOWARE_FILES]
+        files = [
+            hf_hub_download(
+                repository, name, subfolder=folder and folder.strip("/"), revision=revision, cache_dir=cache
+            )
+            for name in AUTOWARE_FILES
+        ]
     except Exception as error:  # the types depend on the version of its HTTP client
         raise InputError(f"cannot fetch {reference}: {str(error).strip().splitlines()[0]}") from error
     return Path(files[0]).parent
@@ -71,7 +76,9 @@ def fetch(download: Download, cache: Path) -> Path:
         return fetch_bundle(download.url, cache)
     name = download.url.rsplit("/", 1)[1]
     target = cache / name.removesuffix(".tgz")
-    if target.is_dir() or (target.is_file() and hashlib.sha256(target.read_bytes()).hexdigest().startswith(download.sha256_start)):
+    if target.is_dir() or (
+        target.is_file() and hashlib.sha256(target.read_bytes()).hexdigest().startswith(download.sha256_start)
+    ):
         return target
     from torch.hub import download_url_to_file
 

@@ -29,7 +29,7 @@ class Factors:
     def posterior(self) -> dict[str, LayerPosterior]:
         try:
             return {name: LayerPosterior(layer, self.prior_precision) for name, layer in self.layers.items()}
-        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+        except torch.linalg.LinAlgError as error:
             raise InputError("the factor file is corrupt: a factor is not positive semi-definite") from error
 
 
@@ -58,5 +58,9 @@ def load_factors(path: Path, model: CenterPoint) -> Factors:
         size = int((2 * len(packed)) ** 0.5)
         lower = packed.new_zeros(size, size).masked_scatter_(_lower(size), packed)
         layers[name] = Kronecker(lower + lower.tril(-1).T, tensors[f"{name}.g"])
-    calibration = {name.removeprefix("calibration."): t for name, t in tensors.items() if name.startswith("calibration.")}
-    return Factors(layers, **{name: header[name] for name in _SCALARS}, calibration=Calibration(calibration, header["calibration"]))
+    calibration = {
+        name.removeprefix("calibration."): t for name, t in tensors.items() if name.startswith("calibration.")
+    }
+    return Factors(
+        layers, **{name: header[name] for name in _SCALARS}, calibration=Calibration(calibration, header["calibration"])
+    )

@@ -16,7 +16,7 @@ from mcglm_ros.centerpoint.engine import Engine, Pass
 from mcglm_ros.centerpoint.model_file import weights_hash
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.data.frame import Frame, Source
-from mcglm_ros.devices import Group
+from mcglm_ros.devices import ALONE, Group
 from mcglm_ros.errors import InputError
 from mcglm_ros.factor_file import Factors
 from mcglm_ros.geometry import Array, transform_points
@@ -51,7 +51,9 @@ def _object_cells(model: CenterPoint, seen: Pass, frame: Frame, to_model: Array,
         labels = frame.labels().moved(to_model)
         x, y = np.floor((labels.boxes[:, :2] - config.point_range[:2]) / config.head_cell_m).astype(np.int64).T
         usable = (labels.point_counts > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        cells = [(y * width + x)[usable & np.isin(labels.names, [name.lower() for name in task])] for task in config.tasks]
+        cells = [
+            (y * width + x)[usable & np.isin(labels.names, [name.lower() for name in task])] for task in config.tasks
+        ]
         if any(map(len, cells)):
             return [torch.as_tensor(some, device=model.device) for some in cells]
     return [found.cells for found in seen.tasks]
@@ -65,14 +67,24 @@ def _share(source: Source, fraction: float, group: Group) -> Iterator[tuple[int,
             yield number, load
 
 
-def fit_factors(model: CenterPoint, source: Source, settings: FitSettings, prior_precision: float | None = None, training_frames: int | None = None, resume: Resume | None = None, group: Group = Group()) -> Factors:  # noqa: B008
+def fit_factors(
+    model: CenterPoint,
+    source: Source,
+    settings: FitSettings,
+    prior_precision: float | None = None,
+    training_frames: int | None = None,
+    resume: Resume | None = None,
+    group: Group = ALONE,
+) -> Factors:
     """The Fisher is scaled to `training_frames`, by default the number of frames in `source`."""
     fisher, digest, done = Fisher(model, settings.depth), weights_hash(model), 0
     identity = json.loads(json.dumps([digest, asdict(settings), asdict(group), len(source), resume and resume.job]))
     if resume and resume.path.exists():
         header, sums = read_tensors(resume.path, "partial fit")
         if header["identity"] != identity:
-            raise InputError(f"{resume.path} is an interrupted fit with other inputs or settings; remove it to start again")
+            raise InputError(
+                f"{resume.path} is an interrupted fit with other inputs or settings; remove it to start again"
+            )
         fisher.sums, done = {key: sums[key].to(model.device) for key in fisher.sums}, header["done"]
 
     def save() -> None:
@@ -82,7 +94,9 @@ def fit_factors(model: CenterPoint, source: Source, settings: FitSettings, prior
     frames, saved_at, whole = math.ceil(len(source) * settings.fraction), time.monotonic(), True
     engine, share = Engine(model), _share(source, settings.fraction, group)
     try:
-        for number, load in tqdm(share, "fit", len(range(group.rank, frames, group.size)), unit="frame", disable=group.rank > 0):
+        for number, load in tqdm(
+            share, "fit", len(range(group.rank, frames, group.size)), unit="frame", disable=group.rank > 0
+        ):
             if number < done:
                 continue
             frame = load()
@@ -102,6 +116,11 @@ def fit_factors(model: CenterPoint, source: Source, settings: FitSettings, prior
     for total in fisher.sums.values():
         group.add_up(total)
     if not (boxes := int(fisher.sums["boxes"])):
-        raise InputError(f"no box scored above {settings.score_threshold} in {frames} frames; lower --score-threshold, or check the mounting")
+        raise InputError(
+            f"no box scored above {settings.score_threshold} in {frames} frames; "
+            f"lower --score-threshold, or check the mounting"
+        )
     layers = fisher.factors((training_frames or len(source)) / frames)
-    return Factors(layers, prior_precision or best_prior_precision(layers, model), digest, settings.depth, frames, boxes)
+    return Factors(
+        layers, prior_precision or best_prior_precision(layers, model), digest, settings.depth, frames, boxes
+    )

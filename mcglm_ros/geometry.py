@@ -51,7 +51,9 @@ def quaternion_of(pose: Array) -> Array:
 def pose_rows(pose: Array, centres: Array, yaws: Array) -> Array:
     """[n, 7] position and quaternion (w, x, y, z), in another frame, of things that stand level at these headings."""
     w, x, y, z = quaternion_of(pose)
-    return np.column_stack([transform_xyz(pose, centres), unit_vectors(yaws / 2) @ np.array([[w, x, y, z], [-z, y, -x, w]])])
+    return np.column_stack(
+        [transform_xyz(pose, centres), unit_vectors(yaws / 2) @ np.array([[w, x, y, z], [-z, y, -x, w]])]
+    )
 
 
 def blend_poses(start: Array, end: Array, share: float) -> Array:
@@ -143,7 +145,9 @@ def points_in_boxes(points: Array, boxes: Array, margin: float = 0.0) -> list[Ar
     x = points[order, 0]
     reach = np.hypot(boxes[:, 3], boxes[:, 4]) / 2 + 2 * margin
     found = []
-    for box, start, stop in zip(boxes, np.searchsorted(x, boxes[:, 0] - reach), np.searchsorted(x, boxes[:, 0] + reach)):
+    for box, start, stop in zip(
+        boxes, np.searchsorted(x, boxes[:, 0] - reach), np.searchsorted(x, boxes[:, 0] + reach)
+    ):
         near = order[start:stop]
         inside = (np.abs(to_box_axes(points[near, :2], box)) <= box[3:5] / 2 + margin).all(axis=1)
         found.append(near[inside & (np.abs(points[near, 2] - box[2]) <= box[5] / 2 + margin)])

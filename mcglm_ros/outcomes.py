@@ -34,17 +34,23 @@ class Outcomes:
     times_ms: dict[str, float] = field(default_factory=dict)  # median a frame: "detection", and each method on top
 
     def rows_by_frame(self) -> list[Array]:
-        return np.split(np.arange(len(self.matched)), np.searchsorted(self.matched.frames, np.arange(1, len(self.frames))))
+        return np.split(
+            np.arange(len(self.matched)), np.searchsorted(self.matched.frames, np.arange(1, len(self.frames)))
+        )
 
 
 def _match(evidence: Evidence, labels: Labels, frame: Frame, number: int) -> Matched:
     labels, count = labels[labels.point_counts > 0], len(evidence)
-    rows = match(evidence.boxes, np.char.lower(evidence.names), np.argsort(-evidence.scores), labels.boxes, labels.names)
+    rows = match(
+        evidence.boxes, np.char.lower(evidence.names), np.argsort(-evidence.scores), labels.boxes, labels.names
+    )
     truth, instances = np.vstack([labels.boxes, np.full(9, np.nan)])[rows], np.append(labels.instances, "")[rows]
     return Matched(evidence, truth, instances, np.full(count, frame.drive), np.full(count, number))
 
 
-def collect(detector: Detector, source: Iterable[Callable[[], Frame]], methods: dict[str, Method | None], title: str) -> Outcomes:
+def collect(
+    detector: Detector, source: Iterable[Callable[[], Frame]], methods: dict[str, Method | None], title: str
+) -> Outcomes:
     tables, frames = [], []
     epistemic: dict[str, list[Array]] = {name: [] for name in methods}
     times: dict[str, list[float]] = {name: [] for name in ("detection", *methods)}
@@ -67,4 +73,6 @@ def collect(detector: Detector, source: Iterable[Callable[[], Frame]], methods: 
     if not any(table.hit.any() for table in tables):
         raise InputError("no box matched a label; check the model, the mounting and the class names")
     medians = {name: 1e3 * float(np.median(values)) for name, values in times.items()}
-    return Outcomes(Matched.joined(tables), frames, {name: np.concatenate(parts) for name, parts in epistemic.items()}, medians)
+    return Outcomes(
+        Matched.joined(tables), frames, {name: np.concatenate(parts) for name, parts in epistemic.items()}, medians
+    )

@@ -16,14 +16,34 @@ from mcglm_ros.storage import replacing
 def _draw(axes: Axes, points: Array, found: Detections, radius: float, centre: Array, reach: float) -> None:
     axes.scatter(points[:, 0], points[:, 1], s=12 / reach, c=points[:, 2], cmap="gray", vmin=-4, vmax=1, linewidths=0)
     sigmas, angles = ellipse_axes(found.covariances)
-    for label, score, box, corners, sigma, angle in zip(found.labels, found.scores, found.boxes, footprints(found.boxes), sigmas, angles):
+    for label, score, box, corners, sigma, angle in zip(
+        found.labels, found.scores, found.boxes, footprints(found.boxes), sigmas, angles
+    ):
         colour = class_colour(label)
         axes.add_patch(Polygon(corners, fill=False, edgecolor=colour, linewidth=1.1))
         axes.plot(*np.stack([box[:2], (corners[0] + corners[3]) / 2]).T, color=colour, linewidth=0.7)
-        axes.add_patch(Ellipse(box[:2], *(2 * radius * sigma), angle=np.degrees(angle), facecolor="#ff4060", alpha=0.75, zorder=3))
+        axes.add_patch(
+            Ellipse(box[:2], *(2 * radius * sigma), angle=np.degrees(angle), facecolor="#ff4060", alpha=0.75, zorder=3)
+        )
         if reach < 20:
-            axes.text(box[0], corners[:, 1].max() + 0.2, f"{label} {score:.2f}", color=colour, fontsize=7, ha="center", clip_on=True, parse_math=False)
-    axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], aspect=1, facecolor="#101318", xlabel="x (m)", ylabel="y (m)")
+            axes.text(
+                box[0],
+                corners[:, 1].max() + 0.2,
+                f"{label} {score:.2f}",
+                color=colour,
+                fontsize=7,
+                ha="center",
+                clip_on=True,
+                parse_math=False,
+            )
+    axes.set(
+        xlim=centre[0] + [-reach, reach],
+        ylim=centre[1] + [-reach, reach],
+        aspect=1,
+        facecolor="#101318",
+        xlabel="x (m)",
+        ylabel="y (m)",
+    )
 
 
 def save_picture(points: Array, found: Detections, radius: float, path: Path, title: str) -> None:

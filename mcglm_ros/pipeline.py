@@ -31,7 +31,15 @@ NO_FACTORS = "no factor file, so the covariance is the default noise model alone
 class Detector:
     """A CenterPoint with its factors. Use `load`, then call it on an array of points."""
 
-    def __init__(self, model: CenterPoint, factors: Factors | None, method: str = "mcglm", k: int = DEFAULT_K, score_threshold: float | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        model: CenterPoint,
+        factors: Factors | None,
+        method: str = "mcglm",
+        k: int = DEFAULT_K,
+        score_threshold: float | None = None,
+        seed: int = 0,
+    ) -> None:
         self.model, self.config, self.factors = model, model.config, factors
         self.engine, self.method, self.k = Engine(model), choose("method", method, METHODS), k
         self.score_threshold = self.config.score_threshold if score_threshold is None else score_threshold
@@ -58,7 +66,9 @@ class Detector:
         factors = factors or (None if model else BUNDLED_FACTORS)
         if not factors:
             logging.getLogger(__name__).warning(NO_FACTORS)
-        return cls(network, load_factors(Path(factors).expanduser(), network) if factors else None, method, k, score_threshold)
+        return cls(
+            network, load_factors(Path(factors).expanduser(), network) if factors else None, method, k, score_threshold
+        )
 
     def __call__(self, points: Array, mount: Array | None = None) -> Detections:
         """Boxes in the frame of `points`, which is [n, 3 to 5]: x, y, z, intensity 0..255, lag in seconds.
@@ -67,37 +77,59 @@ class Detector:
         sensor is taken to be mounted as the model's was.
         """
         to_model = to_model_frame(mount, self.config)
-        return self.in_model_frame(transform_points(to_model, as_points(np.asarray(points)))).moved(np.linalg.inv(to_model))
+        return self.in_model_frame(transform_points(to_model, as_points(np.asarray(points)))).moved(
+            np.linalg.inv(to_model)
+        )
 
     def in_model_frame(self, points: Array) -> Detections:
         """For finite float32 points [n, 5] that are already where `to_model_frame` puts them."""
         watch = Stopwatch()
         seen, detections = self.forward(points, watch), Detections.none()
         if seen is None:
-            return replace(detections, warnings=("no point is in the model's range" if len(points) else "the cloud is empty",))
+            return replace(
+                detections, warnings=("no point is in the model's range" if len(points) else "the cloud is empty",)
+            )
         if len(seen.joined("cells")):
             detections = self.describe(gather_evidence(seen, self.config), self.epistemic(seen, self.propagate))
         watch.lap("covariance")
-        warnings = [f"{seen.voxels.dropped} cells past the model's cap of {self.config.max_cells}"] if seen.voxels.dropped else []
-        warnings += [f"more {' and '.join(names)} boxes than the model's cap" for names, t in zip(self.config.tasks, seen.tasks) if t.capped]
+        warnings = (
+            [f"{seen.voxels.dropped} cells past the model's cap of {self.config.max_cells}"]
+            if seen.voxels.dropped
+            else []
+        )
+        warnings += [
+            f"more {' and '.join(names)} boxes than the model's cap"
+            for names, t in zip(self.config.tasks, seen.tasks)
+            if t.capped
+        ]
         if abs(error := ground_error_m(points, self.config)) > MAX_GROUND_ERROR_M:
-            warnings.append(f"the ground is {error:+.1f} m from where the mounting puts it; check tf, base_height_m or sensor_height_m")
+            warnings.append(
+                f"the ground is {error:+.1f} m from where the mounting puts it; "
+                f"check tf, base_height_m or sensor_height_m"
+            )
         return replace(detections, warnings=tuple(warnings), stages_ms=watch.stages_ms)
 
     def forward(self, points: Array, watch: Stopwatch | None = None) -> Pass | None:
         """The detector alone."""
-        return self.engine(torch.from_numpy(points), self.score_threshold, self.factors.layers if self.factors else (), watch)
+        return self.engine(
+            torch.from_numpy(points), self.score_threshold, self.factors.layers if self.factors else (), watch
+        )
 
     @staticmethod
     @torch.no_grad()
     def epistemic(seen: Pass, method: Method | None) -> Array:
         covariance = method(seen).cpu().numpy() if method else np.zeros((len(seen.joined("cells")), 9, 9))
         if not np.isfinite(covariance).all():
-            raise InputError("the covariance overflowed; the cloud holds values far outside what the model was trained on")
+            raise InputError(
+                "the covariance overflowed; the cloud holds values far outside what the model was trained on"
+            )
         return well_conditioned(covariance)
 
     def describe(self, evidence: Evidence, epistemic: Array) -> Detections:
-        covariances, probabilities = self.calibration.covariance(evidence, epistemic), self.calibration.probability(evidence.scores)
+        covariances, probabilities = (
+            self.calibration.covariance(evidence, epistemic),
+            self.calibration.probability(evidence.scores),
+        )
         detections = Detections(evidence.names, evidence.scores, probabilities, evidence.boxes, covariances, epistemic)
         return detections[np.argsort(-evidence.scores, kind="stable")]
 

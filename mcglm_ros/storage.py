@@ -52,7 +52,9 @@ def write_tensors(path: Path, kind: str, header: dict[str, Any], tensors: dict[s
     from safetensors.torch import save_file
 
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    metadata = {HEADER_KEY: json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "crc32": _checksum(tensors), **header})}
+    metadata = {
+        HEADER_KEY: json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "crc32": _checksum(tensors), **header})
+    }
     with replacing(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # the library would leave the file readable by its owner alone
@@ -70,7 +72,9 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, "Tens
                 found = f"a {header['kind']} file" if "kind" in header else "not written by mcglm"
                 raise InputError(f"{path} is {found}; a {kind} file is needed here")
             if header.get("format_version") != FORMAT_VERSION:
-                raise InputError(f"{path} has format version {header.get('format_version')}; upgrade mcglm_ros to read it")
+                raise InputError(
+                    f"{path} has format version {header.get('format_version')}; upgrade mcglm_ros to read it"
+                )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not a whole {kind} file: {error}") from error

@@ -43,7 +43,9 @@ def merge_sweeps(sweeps: Sequence[Sweep], transform: Array | None = None) -> Arr
     for sweep in older:
         assert newest.pose is not None and sweep.pose is not None
         start, end = end, end + sweep.beyond_vehicle.shape[1]
-        columns[:3, start:end] = transform_xyz(transform @ np.linalg.solve(newest.pose, sweep.pose), sweep.beyond_vehicle[:3].T).T
+        columns[:3, start:end] = transform_xyz(
+            transform @ np.linalg.solve(newest.pose, sweep.pose), sweep.beyond_vehicle[:3].T
+        ).T
         columns[3, start:end], columns[4, start:end] = sweep.beyond_vehicle[3], newest.stamp - sweep.stamp
     return columns.T
 

@@ -44,12 +44,25 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         command = [python, str(SCRIPTS / "peer/run_mmdet3d.py"), config, str(args.cloud), folder, "--serve"]
-        with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as peer:
+        with subprocess.Popen(
+            command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+        ) as peer:
             assert peer.stdin is not None and peer.stdout is not None
             if "ready\n" not in peer.stdout:
                 sys.exit("mmdetection3d did not start")
             model, factors = Path(folder, "checkpoint.pth"), Path(folder, "factors")
-            fit = ["fit", args.cloud, "--model", model, "--score-threshold", "0.1", "--device", "cpu", "--output", factors]
+            fit = [
+                "fit",
+                args.cloud,
+                "--model",
+                model,
+                "--score-threshold",
+                "0.1",
+                "--device",
+                "cpu",
+                "--output",
+                factors,
+            ]
             subprocess.run([sys.executable, "-m", "mcglm_ros.cli", *fit], check=True, stdout=sys.stderr)
             keep_freed_memory()
             detector = Detector.load(model, factors, device="cpu")
@@ -72,7 +85,9 @@ def main() -> None:
     for name, row in summary.items():
         print(f"{name:28}" + "".join(f"  {key} {value:7.1f}" for key, value in row.items()))
     ratio = summary["mmdetection3d total"]["p50"] / summary["mcglm_ros total"]["p50"]
-    print(f"with covariance, {ratio:.2f} x as fast as one pass of mmdetection3d and {11 * ratio:.0f} x as fast as eleven")
+    print(
+        f"with covariance, {ratio:.2f} x as fast as one pass of mmdetection3d and {11 * ratio:.0f} x as fast as eleven"
+    )
     print("peak memory while detecting: {:.0f} MB theirs, {:.0f} MB ours".format(*memory))
 
 

@@ -44,7 +44,9 @@ class Watcher:
         self.clouds: deque[PointCloud2] = deque(maxlen=100)
         self.best: tuple[Array, Detections] | None = None
         self.last_seen = self.last_printed = 0.0
-        self.node.create_subscription(PointCloud2, topic, lambda cloud: self.clouds.append(cloud), qos_profile_sensor_data)
+        self.node.create_subscription(
+            PointCloud2, topic, lambda cloud: self.clouds.append(cloud), qos_profile_sensor_data
+        )
         self.node.create_subscription(PointCloud2, "/mcglm_detector/objects", self._on_objects, 10)
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
 
@@ -56,17 +58,32 @@ class Watcher:
         if "latency_ms" not in self.status or not message.width:
             return
         rows = read_points(message)
-        matrices = (np.column_stack([rows[f"{name}_{i}"] for i in range(81)]).reshape(-1, 9, 9) for name in ("covariance", "epistemic"))
-        labels, boxes = np.array(self.status["classes"].split(","))[rows["label"]], np.column_stack([rows[name] for name in BOX_FIELDS])
-        found = Detections(labels, rows["score"], rows["probability"], boxes, next(matrices), next(matrices))[rows["score"] > SHOWN_SCORE]
+        matrices = (
+            np.column_stack([rows[f"{name}_{i}"] for i in range(81)]).reshape(-1, 9, 9)
+            for name in ("covariance", "epistemic")
+        )
+        labels, boxes = (
+            np.array(self.status["classes"].split(","))[rows["label"]],
+            np.column_stack([rows[name] for name in BOX_FIELDS]),
+        )
+        found = Detections(labels, rows["score"], rows["probability"], boxes, next(matrices), next(matrices))[
+            rows["score"] > SHOWN_SCORE
+        ]
         cloud = next((cloud for cloud in self.clouds if cloud.header == message.header), None)
         if cloud is not None and (self.best is None or len(found) >= len(self.best[1])):
             self.best = points_from_message(cloud), found
         if len(found) and self.last_seen - self.last_printed > 0.9:
-            self.last_printed, (x, y), (sx, sy) = self.last_seen, found.boxes[0, :2], np.sqrt(found.covariances[0].diagonal()[:2])
+            self.last_printed, (x, y), (sx, sy) = (
+                self.last_seen,
+                found.boxes[0, :2],
+                np.sqrt(found.covariances[0].diagonal()[:2]),
+            )
             counts = ", ".join(f"{count} {name}" for name, count in Counter(found.labels.tolist()).most_common(3))
             best = f"{found.labels[0]} at ({x:.2f} +- {sx:.2f}, {y:.2f} +- {sy:.2f}) m"
-            print(f"{stamp_seconds(message.header.stamp):.2f}  {self.status['latency_ms']:>6} ms  {counts}; best: {best}", flush=True)
+            print(
+                f"{stamp_seconds(message.header.stamp):.2f}  {self.status['latency_ms']:>6} ms  {counts}; best: {best}",
+                flush=True,
+            )
 
 
 def make_bag(source: Path | None, scratch: Path) -> Path:
@@ -84,12 +101,21 @@ def make_bag(source: Path | None, scratch: Path) -> Path:
 def watch(launch: "subprocess.Popen[bytes]", topic: str) -> None:
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     watcher, started = Watcher(topic), time.monotonic()
-    while launch.poll() is None and time.monotonic() < (watcher.last_seen + END_SILENCE_S if watcher.last_seen else started + START_TIMEOUT_S):
+    while launch.poll() is None and time.monotonic() < (
+        watcher.last_seen + END_SILENCE_S if watcher.last_seen else started + START_TIMEOUT_S
+    ):
         rclpy.spin_once(watcher.node, timeout_sec=0.1)
     if watcher.best is None:
         sys.exit("mcglm: the node published no detections")
-    print("{processed} of {received} clouds processed, {merged} more used as old sweeps; latency p50 {latency_p50_ms} ms, p99 {latency_p99_ms} ms".format(**watcher.status))
-    save_picture(*watcher.best, float(Calibration().ellipse_radius(0.9)), PICTURE, "Boxes with their 90% position ellipses")
+    print(
+        (
+            "{processed} of {received} clouds processed, {merged} more used as old sweeps; "
+            "latency p50 {latency_p50_ms} ms, p99 {latency_p99_ms} ms"
+        ).format(**watcher.status)
+    )
+    save_picture(
+        *watcher.best, float(Calibration().ellipse_radius(0.9)), PICTURE, "Boxes with their 90% position ellipses"
+    )
     print(f"saved {PICTURE.resolve()}")
 
 
@@ -101,7 +127,13 @@ def main() -> None:
         bag = make_bag(source, Path(scratch))
         topic = Bag(bag, ReadOptions(topic=options.get("points_topic", ""))).topic
         options = {"bag": str(bag), "points_topic": topic, "rviz": str(rviz)} | options
-        command = ["ros2", "launch", "mcglm_ros", "detector.launch.py", *(f"{name}:={value}" for name, value in options.items())]
+        command = [
+            "ros2",
+            "launch",
+            "mcglm_ros",
+            "detector.launch.py",
+            *(f"{name}:={value}" for name, value in options.items()),
+        ]
         launch = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
         try:
             if options["rviz"].lower() == "true":

@@ -33,14 +33,16 @@ def main(root: Path, results_file: Path) -> None:
         errors = errors_in_box_axes(boxes[hit], labels.boxes[matched[hit]])[:, :7]
         rows.append((noise_inputs(boxes[hit], found.scores[hit]), errors, found.names[hit]))
     inputs, errors, names = (np.concatenate(column) for column in zip(*rows))
-    classes, labels = np.unique(names, return_inverse=True)
+    classes, class_rows = np.unique(names, return_inverse=True)
 
-    weights, offsets = (torch.zeros(n, 7, dtype=torch.float64, requires_grad=True) for n in (inputs.shape[1], len(classes)))
+    weights, offsets = (
+        torch.zeros(n, 7, dtype=torch.float64, requires_grad=True) for n in (inputs.shape[1], len(classes))
+    )
     optimizer = torch.optim.LBFGS([weights, offsets], max_iter=500, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
-        variance = (2 * (torch.tensor(inputs) @ weights + offsets[labels])).exp()
+        variance = (2 * (torch.tensor(inputs) @ weights + offsets[torch.from_numpy(class_rows)])).exp()
         total = robust_nll(torch.tensor(errors), variance).sum() / NEIGHBOURING_FRAMES
         total = total + (offsets / CLASS_OFFSET_PRIOR).square().sum() / 2
         total.backward()

@@ -38,7 +38,10 @@ def stamp_of(seconds):
 
 
 def cloud_message(points, seconds, frame="lidar"):
-    fields = [PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1) for i, name in enumerate(("x", "y", "z", "intensity"))]
+    fields = [
+        PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
+        for i, name in enumerate(("x", "y", "z", "intensity"))
+    ]
     step = 4 * points.shape[1]
     message = PointCloud2(height=1, width=len(points), fields=fields, point_step=step, row_step=step * len(points))
     message.data = array("B", points.astype("<f4").tobytes())
@@ -56,7 +59,10 @@ def tf_message(parent, child, pose, seconds):
 
 def object_arrays(message):
     rows = read_points(message)
-    matrices = [np.column_stack([rows[f"{name}_{i}"] for i in range(81)]).reshape(-1, 9, 9) for name in ("covariance", "epistemic")]
+    matrices = [
+        np.column_stack([rows[f"{name}_{i}"] for i in range(81)]).reshape(-1, 9, 9)
+        for name in ("covariance", "epistemic")
+    ]
     return np.column_stack([rows[name] for name in BOX_FIELDS]), *matrices
 
 
@@ -73,7 +79,9 @@ class Rig:
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 20)
         self.publisher = None
         self.tf = self.node.create_publisher(TFMessage, "/tf", 100)
-        self.static = self.node.create_publisher(TFMessage, "/tf_static", QoSProfile(depth=20, durability=DurabilityPolicy.TRANSIENT_LOCAL))
+        self.static = self.node.create_publisher(
+            TFMessage, "/tf_static", QoSProfile(depth=20, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        )
 
     def _on_diagnostics(self, message):
         if message.status[0].name == self.name:
@@ -106,7 +114,9 @@ class Rig:
         if self.publisher:
             self.node.destroy_publisher(self.publisher)
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-        self.publisher = self.node.create_publisher(PointCloud2, self.topic, QoSProfile(depth=40, reliability=reliability))
+        self.publisher = self.node.create_publisher(
+            PointCloud2, self.topic, QoSProfile(depth=100, reliability=reliability)
+        )
         wanted = "reliable" if reliable else "best effort"
         self.until(lambda: self.publisher.get_subscription_count() and self.values.get("input_qos") == wanted)
         self.next_status()
@@ -118,7 +128,11 @@ class Rig:
         self.publisher.publish(message)
 
         def latest(name):
-            return self.heard[name][-1] if self.heard[name] and self.heard[name][-1].header.stamp == message.header.stamp else None
+            return (
+                self.heard[name][-1]
+                if self.heard[name] and self.heard[name][-1].header.stamp == message.header.stamp
+                else None
+            )
 
         self.until(lambda: latest("detections") and latest("objects"))
         return latest("detections"), latest("objects")
@@ -132,12 +146,19 @@ class Rig:
         return future.result()
 
     def set(self, **values):
-        request = SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg() for name, value in values.items()])
+        request = SetParameters.Request(
+            parameters=[Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
+        )
         return self.call(SetParameters, "set_parameters", request).results
 
 
 def node_command(params_file):
-    return [f"{get_package_prefix('mcglm_ros')}/lib/mcglm_ros/detector", "--ros-args", "--params-file", str(params_file)]
+    return [
+        f"{get_package_prefix('mcglm_ros')}/lib/mcglm_ros/detector",
+        "--ros-args",
+        "--params-file",
+        str(params_file),
+    ]
 
 
 @contextlib.contextmanager
@@ -160,7 +181,14 @@ def detector_node(program=None, **parameters):
     """In a namespace of its own, listening on `points` there."""
     namespace = f"/n{os.getpid()}_{next(_numbers)}"
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        yaml.safe_dump({"/**": {"ros__parameters": {"points_topic": "points", "device": "cpu", "deadline_ms": 60_000} | parameters}}, file)
+        yaml.safe_dump(
+            {
+                "/**": {
+                    "ros__parameters": {"points_topic": "points", "device": "cpu", "deadline_ms": 60_000} | parameters
+                }
+            },
+            file,
+        )
         file.flush()
         command = [*node_command(file.name), "-r", f"__ns:={namespace}"]
         with running(program + command[1:] if program else command, namespace, f"{namespace}/points") as rig:

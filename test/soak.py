@@ -37,7 +37,9 @@ class Soak:
     def __init__(self, rig):
         self.rig, self.lost, self.samples, self.memory = rig, {"reliable": 0, "best effort": 0}, [], []
         drive = Drive("soak", EPISODE * PERIOD_S, Lidar())
-        self.scans = [(np.resize(drive.sweep(i * PERIOD_S)[0], (POINTS, 5)), drive.ego_pose(i * PERIOD_S)) for i in range(EPISODE)]
+        self.scans = [
+            (np.resize(drive.sweep(i * PERIOD_S)[0], (POINTS, 5)), drive.ego_pose(i * PERIOD_S)) for i in range(EPISODE)
+        ]
         for frame in ("lidar", "renamed"):
             rig.static.publish(tf_message("base_link", frame, drive.mount, 0))
 
@@ -64,7 +66,9 @@ class Soak:
                 rclpy.spin_once(rig.node, timeout_sec=wait)
             origin, behind = 1000 + 500 * (fault == "seek" and index > EPISODE // 2), 2 * (fault == "late tf")
             if index >= behind and not (fault == "no tf" and 50 < index < 150):
-                rig.tf.publish(tf_message("odom", "base_link", self.scans[index - behind][1], origin + (index - behind) * PERIOD_S))
+                rig.tf.publish(
+                    tf_message("odom", "base_link", self.scans[index - behind][1], origin + (index - behind) * PERIOD_S)
+                )
             stamp = origin + (index - (fault == "stamps" and index % 20 == 1)) * PERIOD_S
             frame = "renamed" if fault == "frame change" and index // 40 % 2 else "lidar"
             message = cloud_message(points, stamp * (fault != "stamps" or index % 20 != 10), frame)
@@ -95,7 +99,11 @@ def main():
         end = time.monotonic() + 60 * args.minutes
         for fault in itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(FAULTS)):
             received = soak.episode(fault, received)
-            print(f"{fault:13}{received:7} received, lost {soak.lost}, {soak.memory[-1]:.0f} MB", file=sys.stderr, flush=True)
+            print(
+                f"{fault:13}{received:7} received, lost {soak.lost}, {soak.memory[-1]:.0f} MB",
+                file=sys.stderr,
+                flush=True,
+            )
         asked = time.monotonic()
         rig.process.send_signal(signal.SIGINT)
         status, exit_s = rig.process.wait(), time.monotonic() - asked
@@ -114,7 +122,11 @@ def main():
         "exit_s": exit_s,
     }
     print(json.dumps(result, indent=1))
-    held = not soak.lost["reliable"] and result["memory_growth"] <= 0.05 and result["p99_latency_in_its_inference_times"] <= 2.5
+    held = (
+        not soak.lost["reliable"]
+        and result["memory_growth"] <= 0.05
+        and result["p99_latency_in_its_inference_times"] <= 2.5
+    )
     return not (held and status == 0 and exit_s <= 2)
 
 

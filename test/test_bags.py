@@ -36,7 +36,11 @@ def test_the_devkit_reads_a_simulated_drive_as_we_do(peer, drives, tmp_path):
     theirs = np.array(json.loads(run_peer(peer, "-c", DEVKIT, drives, tmp_path / "cloud.npy")))
     frame = list(NuScenes(drives, sweeps=10))[1]()
     boxes, points = frame.labels().boxes, frame.points
-    np.testing.assert_allclose(points[(points[:, 4] > 0) | (np.abs(points[:, :2]).max(axis=1) >= 1)], np.load(tmp_path / "cloud.npy"), atol=1e-4)
+    np.testing.assert_allclose(
+        points[(points[:, 4] > 0) | (np.abs(points[:, :2]).max(axis=1) >= 1)],
+        np.load(tmp_path / "cloud.npy"),
+        atol=1e-4,
+    )
     np.testing.assert_allclose(boxes[:, :7], theirs[:, :7], atol=1e-6)
     np.testing.assert_allclose(np.hypot(boxes[:, 7], boxes[:, 8]), theirs[:, 7], rtol=0.01, atol=1e-6)
 
@@ -57,7 +61,12 @@ def test_a_bag_gives_the_same_boxes_as_its_scene(drives, bag):
 def test_scenes_follow_on_without_being_merged_and_nothing_is_overwritten(drives, tmp_path):
     cli("bag", drives, "--scenes", "*0001", "*0003", "--output", tmp_path / "two")
     with AnyReader([tmp_path / "two"]) as reader:
-        assert {name: topic.msgcount for name, topic in reader.topics.items()} == {"/LIDAR_TOP": 60, "/tf": 60, "/tf_static": 2, "/ground_truth": 6}
+        assert {name: topic.msgcount for name, topic in reader.topics.items()} == {
+            "/LIDAR_TOP": 60,
+            "/tf": 60,
+            "/tf_static": 2,
+            "/ground_truth": 6,
+        }
         assert reader.duration < 5e9
     ours, scene = frames(tmp_path / "two"), NuScenes(drives, 10, ["*0003"])
     assert not ours[30].points[:, 4].any()
@@ -69,7 +78,11 @@ def test_scenes_follow_on_without_being_merged_and_nothing_is_overwritten(drives
 @pytest.fixture(scope="module")
 def messages(bag):
     with AnyReader([bag]) as reader:
-        return [(c.topic, stamp, reader.deserialize(data, c.msgtype)) for c, stamp, data in reader.messages() if c.topic != "/ground_truth"][:13]
+        return [
+            (c.topic, stamp, reader.deserialize(data, c.msgtype))
+            for c, stamp, data in reader.messages()
+            if c.topic != "/ground_truth"
+        ][:13]
 
 
 def write_ros2(path, messages, storage=rosbag2.StoragePlugin.SQLITE3, compression=None):
@@ -117,7 +130,9 @@ def as_converter(topic, frame, fifth):
         for name, stamp, message in messages:
             if name == "/LIDAR_TOP":
                 fields = message.fields[:4] + ([replace(message.fields[4], name=fifth)] if fifth else [])
-                changed.append((topic, stamp, replace(message, header=replace(message.header, frame_id=frame), fields=fields)))
+                changed.append(
+                    (topic, stamp, replace(message, header=replace(message.header, frame_id=frame), fields=fields))
+                )
             else:
                 item = message.transforms[0]
                 child = frame if name == "/tf_static" else item.child_frame_id
@@ -150,7 +165,9 @@ def test_every_kind_of_bag_gives_the_same_frames(bag, messages, tmp_path, write)
 
 
 def test_several_cloud_topics_are_listed(messages, tmp_path):
-    path = write_ros2(tmp_path / "bag", messages + [("/rear", *rest) for topic, *rest in messages[:3] if topic == "/LIDAR_TOP"])
+    path = write_ros2(
+        tmp_path / "bag", messages + [("/rear", *rest) for topic, *rest in messages[:3] if topic == "/LIDAR_TOP"]
+    )
     with pytest.raises(InputError, match=r"--topic; it has /LIDAR_TOP \(6\), /rear \(1\)"):
         frames(path)
     assert len(frames(path, topic="rear")) == 1
@@ -166,7 +183,9 @@ def test_without_tf_a_bag_gives_single_sweeps_and_one_bad_cloud_is_skipped(messa
 
 def test_foxglove_and_truncated_bags_are_named(bag, tmp_path):
     with rosbag2.Writer(tmp_path / "fox", version=8, storage_plugin=rosbag2.StoragePlugin.MCAP) as writer:
-        connection = writer.add_connection("/lidar_top", "foxglove.PointCloud", msgdef="binary descriptor", rihs01="0", serialization_format="protobuf")
+        connection = writer.add_connection(
+            "/lidar_top", "foxglove.PointCloud", msgdef="binary descriptor", rihs01="0", serialization_format="protobuf"
+        )
         writer.write(connection, 1, b"\x0a\x00")
     with pytest.raises(InputError, match="Foxglove-typed"):
         frames(tmp_path / "fox/fox.mcap")

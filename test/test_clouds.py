@@ -25,7 +25,9 @@ def test_any_layout_gives_the_same_points(data):
     values, fields, step = np.random.default_rng(width).integers(0, 100, (height, width, 6)), [], 0
     for name in data.draw(st.permutations(names)):
         step += data.draw(st.integers(0, 5))
-        fields.append(SimpleNamespace(name=name, offset=step, datatype=data.draw(st.sampled_from(list(TYPES))), count=1))
+        fields.append(
+            SimpleNamespace(name=name, offset=step, datatype=data.draw(st.sampled_from(list(TYPES))), count=1)
+        )
         step += np.dtype(TYPES[fields[-1].datatype]).itemsize
     step += data.draw(st.integers(0, 9))
     row_step = width * step + data.draw(st.integers(0, 9))
@@ -34,14 +36,33 @@ def test_any_layout_gives_the_same_points(data):
         packed = np.array(values[row, column, names.index(field.name)], order + TYPES[field.datatype]).tobytes()
         start = row * row_step + column * step + field.offset
         buffer[start : start + len(packed)] = packed
-    cloud = SimpleNamespace(height=height, width=width, fields=fields, point_step=step, row_step=row_step, is_bigendian=order == ">", data=buffer)
-    np.testing.assert_array_equal(points_from_message(cloud), values.reshape(-1, 6)[:, :4] * [1, 1, 1, intensity != "other"])
+    cloud = SimpleNamespace(
+        height=height,
+        width=width,
+        fields=fields,
+        point_step=step,
+        row_step=row_step,
+        is_bigendian=order == ">",
+        data=buffer,
+    )
+    np.testing.assert_array_equal(
+        points_from_message(cloud), values.reshape(-1, 6)[:, :4] * [1, 1, 1, intensity != "other"]
+    )
 
 
-@given(st.integers(0, 50), st.integers(0, 50), st.integers(0, 20), st.integers(0, 30), st.integers(0, 12), st.binary(max_size=400))
+@given(
+    st.integers(0, 50),
+    st.integers(0, 50),
+    st.integers(0, 20),
+    st.integers(0, 30),
+    st.integers(0, 12),
+    st.binary(max_size=400),
+)
 def test_a_nonsensical_header_gives_finite_points_or_an_input_error(height, width, step, offset, datatype, payload):
     fields = [SimpleNamespace(name=name, offset=offset // (i + 1), datatype=datatype) for i, name in enumerate("xyz")]
-    cloud = SimpleNamespace(height=height, width=width, fields=fields, point_step=step, row_step=offset, is_bigendian=False, data=payload)
+    cloud = SimpleNamespace(
+        height=height, width=width, fields=fields, point_step=step, row_step=offset, is_bigendian=False, data=payload
+    )
     try:
         points = points_from_message(cloud)
     except InputError:
@@ -53,7 +74,9 @@ def test_a_nonsensical_header_gives_finite_points_or_an_input_error(height, widt
 def test_intensity_is_brought_to_one_scale_that_a_dark_cloud_does_not_change(full):
     scale, points = IntensityScale(), np.float32(np.linspace(0, 1, 200)[:, None] * [1, 1, 1, 1])
     np.testing.assert_allclose(scale(points * np.float32([1, 1, 1, full]))[:, 3], 255 * points[:, 3], atol=1e-3)
-    np.testing.assert_allclose(scale(points * np.float32([1, 1, 1, full / 300]))[:, 3], 255 / 300 * points[:, 3], atol=1e-3)
+    np.testing.assert_allclose(
+        scale(points * np.float32([1, 1, 1, full / 300]))[:, 3], 255 / 300 * points[:, 3], atol=1e-3
+    )
 
 
 def test_every_kind_of_point_file_gives_the_same_boxes(cloud, tmp_path):
@@ -97,7 +120,10 @@ def test_the_output_may_not_be_an_input(cloud, tmp_path):
     assert "is one of the inputs" in cli_error("detect", tmp_path / "a.npy", "--output", tmp_path / "a.npy")
 
 
-@pytest.mark.parametrize(("name", "count"), [("velodyne_vlp16.pcd", 14831), ("hesai_xt16.pcd", 26287), ("robosense_helios16p_ascii.pcd", 15258)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("velodyne_vlp16.pcd", 14831), ("hesai_xt16.pcd", 26287), ("robosense_helios16p_ascii.pcd", 15258)],
+)
 def test_real_drivers_files(shared, name, count):
     points = PointFile(shared / "clouds" / name).frame().points
     assert len(points) == count

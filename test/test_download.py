@@ -44,7 +44,11 @@ def server(monkeypatch):
 
 def test_a_checkpoint_is_checked_cached_and_never_half_written(server, monkeypatch, tmp_path):
     server.files["/model.pth"], server.cut = WEIGHTS, 5000
-    monkeypatch.setitem(CATALOGUE, "mmdet3d-pillar", Download(f"{server.url}/model.pth", "some terms", hashlib.sha256(WEIGHTS).hexdigest()[:8]))
+    monkeypatch.setitem(
+        CATALOGUE,
+        "mmdet3d-pillar",
+        Download(f"{server.url}/model.pth", "some terms", hashlib.sha256(WEIGHTS).hexdigest()[:8]),
+    )
     command = "download", "MMDet3D-pillar", "--cache", tmp_path
     assert "cannot fetch" in cli_error(*command)
     assert list(tmp_path.iterdir()) == []
@@ -73,13 +77,20 @@ def test_an_archive_is_unpacked_whole_and_stays_in_its_folder(server, monkeypatc
 
 
 def test_an_autoware_bundle_comes_from_its_hub_repository(server, tmp_path):
-    server.files = {f"/AutowareFoundation/lidar_centerpoint/resolve/v4.1/tiny/{name}": name.encode() for name in AUTOWARE_FILES}
+    server.files = {
+        f"/AutowareFoundation/lidar_centerpoint/resolve/v4.1/tiny/{name}": name.encode() for name in AUTOWARE_FILES
+    }
     env = os.environ | {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
 
     def mcglm(*args):
-        return subprocess.run([sys.executable, "-m", "mcglm_ros.cli", *map(str, args)], env=env, capture_output=True, text=True)
+        return subprocess.run(
+            [sys.executable, "-m", "mcglm_ros.cli", *map(str, args)], env=env, capture_output=True, text=True
+        )
 
     folder = Path(mcglm("download", "autoware-tiny", "--cache", tmp_path).stdout.strip())
     assert [(folder / name).read_text() for name in AUTOWARE_FILES] == list(AUTOWARE_FILES)
-    assert "ml_package.param.yaml holds no settings" in mcglm("bench", "--model", "AutowareFoundation/lidar_centerpoint/tiny").stderr
+    assert (
+        "ml_package.param.yaml holds no settings"
+        in mcglm("bench", "--model", "AutowareFoundation/lidar_centerpoint/tiny").stderr
+    )
     assert "cannot fetch" in mcglm("download", "autoware-base", "--cache", tmp_path).stderr

@@ -27,8 +27,20 @@ def assert_same_factors(ours, theirs):
 def test_two_ranks_give_the_same_factors_as_one(detector, drives, tmp_path):
     options = [drives, "--sweeps", 1, "--fraction", 0.4, "--layers", "neck", "--device", "cpu", "--output"]
     cli("fit", *options, tmp_path / "one")
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", 29613]
-    subprocess.run([*map(str, [*launcher, "-m", "mcglm_ros.cli", "fit", *options, tmp_path / "two"])], check=True, timeout=300)
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        29613,
+    ]
+    subprocess.run(
+        [*map(str, [*launcher, "-m", "mcglm_ros.cli", "fit", *options, tmp_path / "two"])], check=True, timeout=300
+    )
     assert_same_factors(*(load_factors(tmp_path / name, detector.model) for name in ("one", "two")))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
 
@@ -48,14 +60,18 @@ def test_an_interrupted_fit_resumes_where_it_stopped(detector, drives, tmp_path)
 
 
 def test_a_fraction_is_scaled_to_the_whole(detector, cloud):
-    whole, part = (fit_factors(detector.model, frames_of(*[cloud] * 4), FitSettings(fraction=fraction)) for fraction in (1, 0.25))
+    whole, part = (
+        fit_factors(detector.model, frames_of(*[cloud] * 4), FitSettings(fraction=fraction)) for fraction in (1, 0.25)
+    )
     assert part.frames == 1
     torch.testing.assert_close(part.layers["shared"].g, whole.layers["shared"].g)
 
 
 def test_a_failed_fit_leaves_the_old_file(bag, tmp_path):
     (tmp_path / "factors").write_text("old")
-    assert "no box scored above 1.0" in cli_error("fit", bag, "--fraction", 0.05, "--score-threshold", 1, "--output", tmp_path / "factors")
+    assert "no box scored above 1.0" in cli_error(
+        "fit", bag, "--fraction", 0.05, "--score-threshold", 1, "--output", tmp_path / "factors"
+    )
     assert (tmp_path / "factors").read_text() == "old"
     assert "boxes in 2 frames" in cli("fit", bag, "--fraction", 0.05, "--output", tmp_path / "factors")
 
@@ -72,7 +88,11 @@ def test_files_that_do_not_belong_are_refused(tiny, tmp_path):
     (tmp_path / "flipped").write_bytes(BUNDLED_FACTORS.read_bytes()[:-5] + b"12345")
     with safe_open(BUNDLED_FACTORS, "pt") as file:
         header = file.metadata()["mcglm"]
-    save_file(load_file(BUNDLED_FACTORS), tmp_path / "newer", {"mcglm": header.replace('"format_version": 1', '"format_version": 99')})
+    save_file(
+        load_file(BUNDLED_FACTORS),
+        tmp_path / "newer",
+        {"mcglm": header.replace('"format_version": 1', '"format_version": 99')},
+    )
     for model, factors, message in [
         (None, tmp_path / "cut.safetensors", "not a whole factor file"),
         (tmp_path / "cut.safetensors", None, "not a whole model file"),

@@ -43,7 +43,10 @@ model = dict(
 @pytest.fixture(scope="module")
 def points(cloud, tmp_path_factory):
     """The real ten-sweep cloud where there is one."""
-    real, path = ROOT.parent / "shared/data/clouds/nuscenes_ten_sweeps.npy", tmp_path_factory.mktemp("cloud") / "cloud.npy"
+    real, path = (
+        ROOT.parent / "shared/data/clouds/nuscenes_ten_sweeps.npy",
+        tmp_path_factory.mktemp("cloud") / "cloud.npy",
+    )
     np.save(path, np.load(real).astype(np.float32) if real.exists() else cloud)
     return path
 
@@ -115,7 +118,9 @@ def test_every_sparse_layout_loads_the_same(reference, configs, tmp_path):
     state, expected = state_of(reference(VOXEL)), weights_hash(load_model(reference(VOXEL) / "checkpoint.pth"))
     assert state["pts_middle_encoder.conv_input.0.weight"].shape == (16, 3, 3, 3, 5)
     for order in ((1, 2, 3, 4, 0), (1, 2, 3, 0, 4)):
-        file = saved(tmp_path / "other.pth", {name: t.permute(order) if t.ndim == 5 else t for name, t in state.items()})
+        file = saved(
+            tmp_path / "other.pth", {name: t.permute(order) if t.ndim == 5 else t for name, t in state.items()}
+        )
         assert weights_hash(load_model(file, configs / VOXEL)) == expected
 
 
@@ -123,8 +128,10 @@ OLD_CONFIG = """/home/someone/configs/centerpoint.py
 dataset_type = 'NuScenesDataset'
 area = [-51.2, -51.2, -5.0, 51.2, 51.2, 3.0]
 model = dict(
-    pts_voxel_layer=dict(max_num_points=20, voxel_size=[0.2, 0.2, 8], max_voxels=(30000, 40000), point_cloud_range=area),
-    pts_voxel_encoder=dict(type='PillarFeatureNet', in_channels=5, legacy=False, voxel_size=(0.2, 0.2, 8), point_cloud_range=area),
+    pts_voxel_layer=dict(max_num_points=20, voxel_size=[0.2, 0.2, 8], max_voxels=(30000, 40000),
+        point_cloud_range=area),
+    pts_voxel_encoder=dict(type='PillarFeatureNet', in_channels=5, legacy=False,
+        voxel_size=(0.2, 0.2, 8), point_cloud_range=area),
     pts_backbone=dict(layer_strides=[2, 2, 2]),
     pts_neck=dict(upsample_strides=[0.5, 1, 2], use_conv_for_no_stride=True),
     pts_bbox_head=dict(tasks=TASKS, bbox_coder=dict(post_center_range=[-61.2, -61.2, -10, 61.2, 61.2, 10], max_num=500,
@@ -143,13 +150,22 @@ def old(reference):
 
 
 def test_the_old_convention_swaps_the_sizes_and_turns_the_heading(old, points, tmp_path):
-    file = saved(tmp_path / "old.pth", old[0], legacy=True, meta={"mmdet3d_version": "0.6.1+abc", "config": old[1], "best": np.float64(1)})
-    found, raw = (Detector(load_model(file, convention=name), None)(np.load(points)).boxes for name in (None, "mmdet3d-1.x"))
+    file = saved(
+        tmp_path / "old.pth",
+        old[0],
+        legacy=True,
+        meta={"mmdet3d_version": "0.6.1+abc", "config": old[1], "best": np.float64(1)},
+    )
+    found, raw = (
+        Detector(load_model(file, convention=name), None)(np.load(points)).boxes for name in (None, "mmdet3d-1.x")
+    )
     raw[:, [3, 4]], raw[:, 6] = raw[:, [4, 3]], -raw[:, 6] - np.pi / 2
     assert_same_boxes(found, raw, 1e-5)
 
 
-@pytest.mark.parametrize(("name", "meta"), [("mine.pth", {}), ("centerpoint_20210816_064624-0f3299c0.pth", {"mmdet3d_version": "0.15.0"})])
+@pytest.mark.parametrize(
+    ("name", "meta"), [("mine.pth", {}), ("centerpoint_20210816_064624-0f3299c0.pth", {"mmdet3d_version": "0.15.0"})]
+)
 def test_an_unknown_convention_is_never_guessed(old, tmp_path, name, meta):
     with pytest.raises(InputError, match="set `convention`"):
         load_model(saved(tmp_path / name, old[0], meta={"config": old[1], **meta}))
@@ -159,8 +175,14 @@ def test_an_unknown_convention_is_never_guessed(old, tmp_path, name, meta):
     ("change", "message"),
     [
         (lambda s: s.pop("pts_neck.deblocks.1.1.running_var"), "no tensor pts_neck.deblocks.1.1.running_var"),
-        (lambda s: s.update({"pts_bbox_head.task_heads.0.iou.1.weight": torch.ones(1)}), "not CenterPoint's, such as .*iou"),
-        (lambda s: s.update({"pts_bbox_head.task_heads.0.feature_adapt_cls.conv_offset.bias": torch.ones(1)}), "deformable"),
+        (
+            lambda s: s.update({"pts_bbox_head.task_heads.0.iou.1.weight": torch.ones(1)}),
+            "not CenterPoint's, such as .*iou",
+        ),
+        (
+            lambda s: s.update({"pts_bbox_head.task_heads.0.feature_adapt_cls.conv_offset.bias": torch.ones(1)}),
+            "deformable",
+        ),
         (lambda s: s["pts_backbone.blocks.0.0.weight"].fill_(np.nan), "NaN"),
         (lambda s: s.clear(), "no CenterPoint head"),
     ],
@@ -192,7 +214,9 @@ def test_loading_runs_no_code(tmp_path, legacy):
     mark = tmp_path / "ran"
     checkpoint = read_checkpoint(saved(tmp_path / "c.pth", {"w": torch.ones(2)}, legacy=legacy, extra=Touch(mark)))
     assert checkpoint["state_dict"]["w"].tolist() == [1, 1]
-    config = parse_config(f"import os\nx = open({str(mark)!r}, 'w')\ny = [0] * 10**9\nz = dict(a=2 * 3)\nw = [1]\nw.append(2)")
+    config = parse_config(
+        f"import os\nx = open({str(mark)!r}, 'w')\ny = [0] * 10**9\nz = dict(a=2 * 3)\nw = [1]\nw.append(2)"
+    )
     assert config == {"x": UNKNOWN, "y": UNKNOWN, "z": {"a": 6}, "w": UNKNOWN}
     assert not mark.exists()
 
@@ -227,9 +251,15 @@ def rotated(reference, configs, tmp_path):
 
 
 def test_the_same_network_in_openpcdets_layout(reference, rotated, points, tmp_path):
-    rules = [(r"(blocks\.\d)\.(\d+)(?<!deblocks\.\d\.\d)", after_padding), ("pts_voxel_encoder", "vfe"), ("pts_(backbone|neck)", "backbone_2d")]
+    rules = [
+        (r"(blocks\.\d)\.(\d+)(?<!deblocks\.\d\.\d)", after_padding),
+        ("pts_voxel_encoder", "vfe"),
+        ("pts_(backbone|neck)", "backbone_2d"),
+    ]
     rules += [("pts_bbox_head", "dense_head"), ("task_heads", "heads_list"), (r"\.conv\.", ".0."), (r"\.bn\.", ".1.")]
-    state = renamed(state_of(reference(PILLAR)), [*rules, (r"\.reg\.", ".center."), ("height", "center_z"), ("heatmap", "hm")])
+    state = renamed(
+        state_of(reference(PILLAR)), [*rules, (r"\.reg\.", ".center."), ("height", "center_z"), ("heatmap", "hm")]
+    )
     state["backbone_2d.deblocks.1.0.weight"] = state["backbone_2d.deblocks.1.0.weight"].transpose(0, 1)
     change_last_convs(state, r"rot\.1", lambda t: t.flip(0))
     config = rotated.config
@@ -239,25 +269,54 @@ def test_the_same_network_in_openpcdets_layout(reference, rotated, points, tmp_p
         "POINT_CLOUD_RANGE": list(config.point_range),
         "POINT_FEATURE_ENCODING": {"used_feature_list": ["x", "y", "z", "intensity", "timestamp"]},
     }
-    voxels = {"VOXEL_SIZE": [0.2, 0.2, 8], "MAX_POINTS_PER_VOXEL": 20, "MAX_NUMBER_OF_VOXELS": {"train": 1, "test": 40000}}
+    voxels = {
+        "VOXEL_SIZE": [0.2, 0.2, 8],
+        "MAX_POINTS_PER_VOXEL": 20,
+        "MAX_NUMBER_OF_VOXELS": {"train": 1, "test": 40000},
+    }
     nms = {"NMS_TYPE": "nms_gpu", "NMS_THRESH": 0.2, "NMS_PRE_MAXSIZE": 1000, "NMS_POST_MAXSIZE": 83}
     head = {
         "CLASS_NAMES_EACH_HEAD": list(map(list, config.tasks)),
         "TARGET_ASSIGNER_CONFIG": {"FEATURE_MAP_STRIDE": 4},
-        "POST_PROCESSING": {"SCORE_THRESH": 0.1, "POST_CENTER_LIMIT_RANGE": list(config.centre_range), "MAX_OBJ_PER_SAMPLE": 500, "NMS_CONFIG": nms},
+        "POST_PROCESSING": {
+            "SCORE_THRESH": 0.1,
+            "POST_CENTER_LIMIT_RANGE": list(config.centre_range),
+            "MAX_OBJ_PER_SAMPLE": 500,
+            "NMS_CONFIG": nms,
+        },
     }
-    model = {"VFE": {"NAME": "PillarVFE"}, "BACKBONE_2D": {"LAYER_STRIDES": [2, 2, 2], "UPSAMPLE_STRIDES": [0.5, 1, 2]}, "DENSE_HEAD": head}
+    model = {
+        "VFE": {"NAME": "PillarVFE"},
+        "BACKBONE_2D": {"LAYER_STRIDES": [2, 2, 2], "UPSAMPLE_STRIDES": [0.5, 1, 2]},
+        "DENSE_HEAD": head,
+    }
     (tmp_path / "cfgs/models").mkdir(parents=True)
     (tmp_path / "cfgs/data.yaml").write_text(yaml.safe_dump(data))
-    own = {"CLASS_NAMES": list(config.classes), "DATA_CONFIG": {"_BASE_CONFIG_": "cfgs/data.yaml", "DATA_PROCESSOR": [voxels]}, "MODEL": model}
+    own = {
+        "CLASS_NAMES": list(config.classes),
+        "DATA_CONFIG": {"_BASE_CONFIG_": "cfgs/data.yaml", "DATA_PROCESSOR": [voxels]},
+        "MODEL": model,
+    }
     (tmp_path / "cfgs/models/pp.yaml").write_text(yaml.safe_dump(own))
-    imported = load_model(saved(tmp_path / "pp.pth", state | {"global_step": torch.zeros(1)}, "model_state"), tmp_path / "cfgs/models/pp.yaml")
+    imported = load_model(
+        saved(tmp_path / "pp.pth", state | {"global_step": torch.zeros(1)}, "model_state"),
+        tmp_path / "cfgs/models/pp.yaml",
+    )
     assert (imported.config, weights_hash(imported)) == (config, weights_hash(rotated.model))
 
 
 def test_the_same_network_in_tianweiys_layout(reference, rotated, tmp_path):
-    rules = [(r"(blocks\.\d)\.(\d+)(?<!deblocks\.\d\.\d)", after_padding), ("pts_voxel_encoder", "reader"), ("pts_(backbone|neck)", "neck")]
-    rules += [(r"(task_heads\.\d\.\w+)\.1\.", r"\1.3."), (r"(\.0)?\.conv\.", ".0."), (r"(\.0)?\.bn\.", ".1."), ("heatmap", "hm")]
+    rules = [
+        (r"(blocks\.\d)\.(\d+)(?<!deblocks\.\d\.\d)", after_padding),
+        ("pts_voxel_encoder", "reader"),
+        ("pts_(backbone|neck)", "neck"),
+    ]
+    rules += [
+        (r"(task_heads\.\d\.\w+)\.1\.", r"\1.3."),
+        (r"(\.0)?\.conv\.", ".0."),
+        (r"(\.0)?\.bn\.", ".1."),
+        ("heatmap", "hm"),
+    ]
     state = renamed(state_of(reference(PILLAR)), [*rules, ("pts_bbox_head", "bbox_head"), ("task_heads", "tasks")])
     change_last_convs(state, r"rot\.3", lambda t: -t.flip(0))
     change_last_convs(state, r"dim\.3", lambda t: t[[1, 0, 2]])
@@ -269,10 +328,12 @@ model = dict(
     neck=dict(ds_layer_strides=[2, 2, 2], us_layer_strides=[0.5, 1, 2], logger=logging.getLogger("RPN")),
     bbox_head=dict(tasks=tasks),
 )
-test_cfg = dict(score_threshold=0.1, post_center_limit_range=[-61.2, -61.2, -10, 61.2, 61.2, 10], out_size_factor=stride(model),
+test_cfg = dict(score_threshold=0.1, post_center_limit_range=[-61.2, -61.2, -10, 61.2, 61.2, 10],
+    out_size_factor=stride(model),
     nms=dict(nms_pre_max_size=1000, nms_post_max_size=83, nms_iou_threshold=0.2))
 dataset_type, nsweeps = "NuScenesDataset", 10
-voxel_generator = dict(range=[-51.2, -51.2, -5, 51.2, 51.2, 3], voxel_size=[0.2, 0.2, 8], max_points_in_voxel=20, max_voxel_num=[30000, 60000])
+voxel_generator = dict(range=[-51.2, -51.2, -5, 51.2, 51.2, 3], voxel_size=[0.2, 0.2, 8],
+    max_points_in_voxel=20, max_voxel_num=[30000, 60000])
 """
     imported = load_model(saved(tmp_path / "epoch_20.pth", state, meta={"config": config}))
     assert weights_hash(imported) == weights_hash(rotated.model)
@@ -282,12 +343,26 @@ voxel_generator = dict(range=[-51.2, -51.2, -5, 51.2, 51.2, 3], voxel_size=[0.2,
 def test_an_autoware_bundle_agrees_with_onnx_runtime(reference, configs, points, tmp_path):
     """With log-variances after each branch's outputs, as in the sigma model, and no intensity."""
     heads = "reg=(2, 2), height=(1, 2), dim=(3, 2), rot=(2, 2), vel=(4, 2)"
-    (tmp_path / "aw.py").write_text(CUSTOM.format(base=str(configs / PILLAR), encoder="in_channels=4", code_size=11, heads=heads))
+    (tmp_path / "aw.py").write_text(
+        CUSTOM.format(base=str(configs / PILLAR), encoder="in_channels=4", code_size=11, heads=heads)
+    )
     bundle = tmp_path / "sigma"
     shutil.copytree(reference(tmp_path / "aw.py", "--onnx"), bundle, ignore=shutil.ignore_patterns("*.pth", "*.npz"))
-    params = {"class_names": ["CAR", "PEDESTRIAN"], "point_feature_size": 4, "max_voxel_size": 40000, "downsample_factor": 1, "has_twist": True}
-    params |= {"point_cloud_range": [-19.2, -25.6, -4.0, 32.0, 25.6, 4.0], "voxel_size": [0.4, 0.4, 8.0], "yaw_norm_thresholds": [0.1, 0.0]}
-    (bundle / "ml_package.param.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": {"model_params": params}}}))
+    params = {
+        "class_names": ["CAR", "PEDESTRIAN"],
+        "point_feature_size": 4,
+        "max_voxel_size": 40000,
+        "downsample_factor": 1,
+        "has_twist": True,
+    }
+    params |= {
+        "point_cloud_range": [-19.2, -25.6, -4.0, 32.0, 25.6, 4.0],
+        "voxel_size": [0.4, 0.4, 8.0],
+        "yaw_norm_thresholds": [0.1, 0.0],
+    }
+    (bundle / "ml_package.param.yaml").write_text(
+        yaml.safe_dump({"/**": {"ros__parameters": {"model_params": params}}})
+    )
     with pytest.raises(InputError, match="give one of its folders: sigma"):
         load_model(tmp_path)
     model, cloud = load_model(bundle), np.load(points)
@@ -297,14 +372,27 @@ def test_an_autoware_bundle_agrees_with_onnx_runtime(reference, configs, points,
     inputs, canvas = np.zeros((len(cells), 32, 10), np.float32), np.zeros((1, 32, 128, 128), np.float32)
     for slot, (cell, rows) in zip(inputs, cells.items()):
         rows, centre = rows.numpy(), (np.array(cell) + 0.5) * (0.4, 0.4, 8) + (-19.2, -25.6, -4)
-        slot[: len(rows)] = np.hstack([rows[:, [0, 1, 2, 4]], rows[:, :3] - rows[:, :3].mean(axis=0), rows[:, :3] - centre])
+        slot[: len(rows)] = np.hstack(
+            [rows[:, [0, 1, 2, 4]], rows[:, :3] - rows[:, :3].mean(axis=0), rows[:, :3] - centre]
+        )
     x, y, _ = np.array(list(cells)).T
-    canvas[0, :, y, x] = onnxruntime.InferenceSession(bundle / "pts_voxel_encoder.onnx").run(None, {"input_features": inputs})[0][:, 0]
+    canvas[0, :, y, x] = onnxruntime.InferenceSession(bundle / "pts_voxel_encoder.onnx").run(
+        None, {"input_features": inputs}
+    )[0][:, 0]
     maps = onnxruntime.InferenceSession(bundle / "pts_backbone_neck_head.onnx").run(None, {"spatial_features": canvas})
     heat, offset, z, size, rotation, velocity = (values[0].reshape(-1, 128 * 128) for values in maps)
     row, column = np.divmod(np.arange(128 * 128), 128)
     yaw, scores = -np.arctan2(*rotation) - np.pi / 2, 1 / (1 + np.exp(-heat.max(axis=0)))
-    boxes = np.vstack([0.4 * (column + offset[0]) - 19.2, 0.4 * (row + offset[1]) - 25.6, z, np.exp(size[[1, 0, 2]]), yaw, velocity[:2]]).T
+    boxes = np.vstack(
+        [
+            0.4 * (column + offset[0]) - 19.2,
+            0.4 * (row + offset[1]) - 25.6,
+            z,
+            np.exp(size[[1, 0, 2]]),
+            yaw,
+            velocity[:2],
+        ]
+    ).T
     source = np.abs(found.boxes[:, None, :6] - boxes[:, :6]).sum(axis=2).argmin(axis=1)
     assert len(found) > 10
     assert_same_boxes(found.boxes, boxes[source])

@@ -26,7 +26,10 @@ def dense_raw(model, canvas, cells_by_task):
     shared, rows = model.shared(model.trunk(canvas)), []
     for task, cells in zip(model.task_heads, cells_by_task):
         branches = task.hidden(shared).chunk(task.branches, dim=1)
-        maps = [conv2d(branches[b], task.out.weight[o : o + 1], task.out.bias[o : o + 1], padding=1) for o, b in enumerate(task.branch_of_output)]
+        maps = [
+            conv2d(branches[b], task.out.weight[o : o + 1], task.out.bias[o : o + 1], padding=1)
+            for o, b in enumerate(task.branch_of_output)
+        ]
         rows.append(torch.cat(maps, dim=1)[0].flatten(1)[:, cells].T)
     return torch.cat(rows)
 
@@ -38,7 +41,10 @@ def weight_jacobians(model, canvas, cells_by_task, as_boxes):
     values = decode(values, torch.cat(cells_by_task), 8, model.config) if as_boxes else values
     holder, rows = copy.deepcopy(model).requires_grad_(False), []
     for value in values.flatten():
-        for target, gradient in zip(holder.parameters(), torch.autograd.grad(value, list(model.parameters()), retain_graph=True, materialize_grads=True)):
+        for target, gradient in zip(
+            holder.parameters(),
+            torch.autograd.grad(value, list(model.parameters()), retain_graph=True, materialize_grads=True),
+        ):
             target.copy_(gradient)
         rows.append({name: matrix.clone() for name, matrix in weight_matrices(holder).items()})
     return {name: torch.stack([row[name] for row in rows]).unflatten(0, values.shape) for name in rows[0]}
@@ -64,7 +70,9 @@ def correlation_error(ours, reference):
 
 def test_regression_at_cells_equals_the_dense_network(tiny, cloud):
     seen = pass_at(tiny, cloud, CELLS)
-    torch.testing.assert_close(seen.joined("raw"), dense_raw(tiny, tiny.canvas(seen.voxels), CELLS), atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(
+        seen.joined("raw"), dense_raw(tiny, tiny.canvas(seen.voxels), CELLS), atol=1e-5, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(("depth", "velocity"), [("head", True), ("head", False), ("neck", True), ("backbone", True)])
@@ -137,7 +145,9 @@ def test_the_prior_precision_maximises_the_marginal_likelihood(tiny, cloud):
         total = 0.0
         for name, layer in factors.layers.items():
             fisher = kronecker(layer)
-            total -= precision * weights[name].square().sum() + torch.logdet(fisher / precision + torch.eye(len(fisher)))
+            total -= precision * weights[name].square().sum() + torch.logdet(
+                fisher / precision + torch.eye(len(fisher))
+            )
         return total
 
     best = factors.prior_precision
@@ -145,14 +155,20 @@ def test_the_prior_precision_maximises_the_marginal_likelihood(tiny, cloud):
 
 
 def test_mcglm_is_close_to_exact_at_k_10(detector, cloud):
-    ours, exact = detector(cloud).epistemic, Detector(detector.model, detector.factors, "exact", score_threshold=0.3)(cloud).epistemic
+    ours, exact = (
+        detector(cloud).epistemic,
+        Detector(detector.model, detector.factors, "exact", score_threshold=0.3)(cloud).epistemic,
+    )
     assert len(ours) >= 10
     assert not np.array_equal(ours, exact)
     assert np.median(np.abs(np.sqrt(np.einsum("nii->ni", ours) / np.einsum("nii->ni", exact)) - 1)) <= 0.03
     assert np.linalg.eigvals(np.linalg.solve(exact, ours)).real.min() >= 0.7
 
 
-@pytest.mark.parametrize(("method", "depth"), [("finite-difference", "head"), ("finite-difference", "backbone"), ("mcglm", "neck"), ("mcglm", "backbone")])
+@pytest.mark.parametrize(
+    ("method", "depth"),
+    [("finite-difference", "head"), ("finite-difference", "backbone"), ("mcglm", "neck"), ("mcglm", "backbone")],
+)
 def test_sampled_methods_converge_to_exact(tiny, cloud, method, depth):
     posterior, seen = fitted(tiny, cloud, depth).posterior, pass_at(tiny, cloud, CELLS)
     exact = make_method("exact", tiny, posterior, 10)(seen)
@@ -187,7 +203,9 @@ def test_a_heading_of_zero_length_still_gives_a_usable_covariance(detector, clou
 def test_more_fitting_data_shrinks_the_epistemic_part(detector, cloud):
     clouds = [simulated_cloud(str(seed), 1) for seed in range(6)]
     few, many = (fit_factors(detector.model, frames_of(*some), FitSettings(), 100.0) for some in (clouds[:1], clouds))
-    wide, narrow = (Detector(detector.model, factors, score_threshold=0.3)(cloud).epistemic[:, 0, 0] for factors in (few, many))
+    wide, narrow = (
+        Detector(detector.model, factors, score_threshold=0.3)(cloud).epistemic[:, 0, 0] for factors in (few, many)
+    )
     assert np.median(narrow / wide) < 0.6
 
 

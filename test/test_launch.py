@@ -23,9 +23,24 @@ def replayed(rig, sweeps):
 
 def test_a_simulated_bag_with_a_params_file_and_a_namespace(bag, tmp_path):
     (tmp_path / "p.yaml").write_text("/**:\n  ros__parameters:\n    k: 3\n    sweeps: 2\n    score_threshold: 0.3\n")
-    with running([*LAUNCH, f"bag:={bag}", f"params_file:={tmp_path / 'p.yaml'}", "sweeps:=4", "method:=Exact", "namespace:=front"], "/front") as rig:
+    with running(
+        [
+            *LAUNCH,
+            f"bag:={bag}",
+            f"params_file:={tmp_path / 'p.yaml'}",
+            "sweeps:=4",
+            "method:=Exact",
+            "namespace:=front",
+        ],
+        "/front",
+    ) as rig:
         replayed(rig, 30)
-        assert [rig.values[name] for name in ("k", "method", "sweeps", "mounting")] == ["3", "exact", "4", "tf from base_link"]
+        assert [rig.values[name] for name in ("k", "method", "sweeps", "mounting")] == [
+            "3",
+            "exact",
+            "4",
+            "tf from base_link",
+        ]
         assert rig.heard["detections"][-1].detections
 
 
@@ -45,7 +60,9 @@ def test_real_cars_come_out_of_a_nuscenes_bag(shared, tmp_path):
     np.linalg.cholesky(covariances)
 
 
-@pytest.mark.parametrize(("argument", "message"), [("k:=many", "k must be a whole number"), ("params_file:=/no/such.yaml", "params_file")])
+@pytest.mark.parametrize(
+    ("argument", "message"), [("k:=many", "k must be a whole number"), ("params_file:=/no/such.yaml", "params_file")]
+)
 def test_a_bad_argument_fails_the_launch(argument, message):
     result = subprocess.run([*LAUNCH, argument], capture_output=True, text=True, timeout=90, stdin=subprocess.DEVNULL)
     assert result.returncode != 0

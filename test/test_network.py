@@ -12,10 +12,10 @@ from support import TINY
 from torch.nn.functional import conv3d
 
 from mcglm_ros import Detector
+from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.nms import suppress
 from mcglm_ros.centerpoint.voxels import voxelize
-from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.evaluation.benchmark import seeded_model
 from mcglm_ros.geometry import footprint_overlap, unit_vectors
 
@@ -25,13 +25,17 @@ def cells_in_input_order(points, config):
     low, size = np.float32(config.point_range[:3]), np.float32(config.voxel_size)
     for point, cell in zip(points, np.floor((points[:, :3] - low) / size).astype(int)):
         cell[2] *= config.clip_z
-        if ((cell >= 0) & (cell < config.grid)).all() and (tuple(cell) in cells or len(cells) < (config.max_cells or np.inf)):
+        if ((cell >= 0) & (cell < config.grid)).all() and (
+            tuple(cell) in cells or len(cells) < (config.max_cells or np.inf)
+        ):
             cells.setdefault(tuple(cell), []).append(point)
     return {cell: torch.tensor(np.array(rows[: config.max_points or None])) for cell, rows in cells.items()}
 
 
 @pytest.mark.parametrize("widths", [(6,), (4, 6)])
-@pytest.mark.parametrize("limits", [{}, {"max_points": 3, "max_cells": 50}, {"max_points": 0, "max_cells": 0, "clip_z": False}])
+@pytest.mark.parametrize(
+    "limits", [{}, {"max_points": 3, "max_cells": 50}, {"max_points": 0, "max_cells": 0, "clip_z": False}]
+)
 @torch.no_grad()
 def test_the_pillar_encoder_equals_the_padded_one(cloud, widths, limits):
     torch.manual_seed(0)
@@ -46,13 +50,22 @@ def test_the_pillar_encoder_equals_the_padded_one(cloud, widths, limits):
             pooled = x.max(dim=0).values
             x = torch.cat([x, pooled.expand_as(x)], dim=1)
         expected[:, cell[1], cell[0]] = pooled
-    torch.testing.assert_close(model.canvas(voxelize(torch.from_numpy(cloud), config))[0], expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        model.canvas(voxelize(torch.from_numpy(cloud), config))[0], expected, atol=1e-4, rtol=1e-4
+    )
 
 
 @torch.no_grad()
 def test_the_sparse_encoder_equals_dense_conv3d(cloud):
     torch.manual_seed(0)
-    config = replace(TINY, point_range=(-9.6, -12.8, -5, 9.6, 12.8, 3), voxel_size=(0.4, 0.4, 0.2), pillar_widths=(), sparse_widths=(6, 4, 5, 3, 4), max_points=10)
+    config = replace(
+        TINY,
+        point_range=(-9.6, -12.8, -5, 9.6, 12.8, 3),
+        voxel_size=(0.4, 0.4, 0.2),
+        pillar_widths=(),
+        sparse_widths=(6, 4, 5, 3, 4),
+        max_points=10,
+    )
     model, x, active = CenterPoint(config), torch.zeros(1, 5, 41, 64, 48), torch.zeros(1, 1, 41, 64, 48)
     for conv in model.encoder.convs:
         conv.bias.normal_()
@@ -71,13 +84,22 @@ def test_the_sparse_encoder_equals_dense_conv3d(cloud):
         active = (conv3d(active, torch.ones(1, 1, *kernel), None, stride, padding) > 0).float()
         x = apply(x, kernel, stride, padding).relu()
     assert x.abs().max() > 1
-    torch.testing.assert_close(model.canvas(voxelize(torch.from_numpy(cloud), config)), x.flatten(1, 2), atol=1e-5 * float(x.max()), rtol=1e-4)
+    torch.testing.assert_close(
+        model.canvas(voxelize(torch.from_numpy(cloud), config)), x.flatten(1, 2), atol=1e-5 * float(x.max()), rtol=1e-4
+    )
 
 
 @torch.no_grad()
 def test_the_engines_short_cuts_equal_the_plain_network(cloud):
     """A grid large enough for the sparse first conv, and layers wide enough for Winograd, on a map that it must pad."""
-    config = replace(TINY, point_range=(-37.6, -36, -5, 37.6, 36, 3), voxel_size=(0.2, 0.2, 8), block_widths=(8, 64, 64), block_depths=(0, 1, 1), shared_width=64)
+    config = replace(
+        TINY,
+        point_range=(-37.6, -36, -5, 37.6, 36, 3),
+        voxel_size=(0.2, 0.2, 8),
+        block_widths=(8, 64, 64),
+        block_depths=(0, 1, 1),
+        shared_width=64,
+    )
     model = seeded_model(config, cloud)
     seen = (engine := Engine(model))(torch.from_numpy(cloud), 0.0)
     shared = model.shared(model.trunk(model.canvas(seen.voxels)))
@@ -100,7 +122,9 @@ def test_footprint_overlap_agrees_with_qhull(a, b):
     for row in (a[0], b[0]):
         normals = unit_vectors(row[6] + np.arange(4) * np.pi / 2)
         planes.append(np.column_stack([normals, -normals @ row[:2] - np.tile(row[3:5], 2) / 2]))
-    area = ConvexHull(HalfspaceIntersection(np.vstack(planes), np.zeros(2), qhull_options="QJ").intersections, qhull_options="QJ").volume
+    area = ConvexHull(
+        HalfspaceIntersection(np.vstack(planes), np.zeros(2), qhull_options="QJ").intersections, qhull_options="QJ"
+    ).volume
     assert footprint_overlap(a, b)[0] == pytest.approx(area, rel=1e-4)
     assert footprint_overlap(a, a)[0] == pytest.approx(a[0, 3] * a[0, 4])
 

@@ -76,7 +76,9 @@ def test_the_topics_carry_the_pipelines_boxes_and_covariances(rig, detector, sca
         yaw = Rotation.from_quat([q.x, q.y, q.z, q.w]).as_euler("xyz")[2]
         np.testing.assert_allclose([p.x, p.y, p.z, size.x, size.y, size.z, yaw], box[:7], atol=1e-4)
         published = result.pose.covariance.reshape(6, 6)
-        np.testing.assert_allclose(published[np.ix_([0, 1, 2, 5], [0, 1, 2, 5])], covariance[np.ix_([0, 1, 2, 6], [0, 1, 2, 6])])
+        np.testing.assert_allclose(
+            published[np.ix_([0, 1, 2, 5], [0, 1, 2, 5])], covariance[np.ix_([0, 1, 2, 6], [0, 1, 2, 6])]
+        )
         np.linalg.cholesky(published)
     rig.says("no tf from 'lidar' to odom or map or world: single sweeps", WARN)
     assert float(rig.values["latency_ms"]) > float(rig.values["backbone_ms"]) > 0
@@ -111,7 +113,15 @@ def test_tf_that_is_late_then_missing_then_back(rig, detector, sweeps):
     assert_same_boxes(drive_through(rig, sweeps, next(epochs), "late"), merged)
 
 
-@pytest.mark.parametrize(("step", "frame", "cause"), [(0, "a", "the stamp repeats"), (None, "a", "stamp is zero"), (0.05, "b", "the frame changed"), (-3, "a", "jumped by -3")])
+@pytest.mark.parametrize(
+    ("step", "frame", "cause"),
+    [
+        (0, "a", "the stamp repeats"),
+        (None, "a", "stamp is zero"),
+        (0.05, "b", "the frame changed"),
+        (-3, "a", "jumped by -3"),
+    ],
+)
 def test_a_break_in_the_stream_is_named(rig, scan, step, frame, cause):
     start = next(epochs)
     rig.answer(cloud_message(scan, start, "a"))
@@ -134,18 +144,36 @@ def test_any_mounting_gives_the_same_boxes(rig, detector, scan):
 
 
 def test_a_drivers_own_layout_gives_the_same_boxes(rig, detector, scan):
-    layout = np.dtype({"names": ["ring", "z", "Reflectivity", "y", "x"], "formats": [">u2", ">f8", "u1", ">f4", ">f4"], "offsets": [0, 3, 11, 13, 19], "itemsize": 26})
+    layout = np.dtype(
+        {
+            "names": ["ring", "z", "Reflectivity", "y", "x"],
+            "formats": [">u2", ">f8", "u1", ">f4", ">f4"],
+            "offsets": [0, 3, 11, 13, 19],
+            "itemsize": 26,
+        }
+    )
     rows = np.zeros(len(scan) + 7, layout)
     rows["x"] = np.nan
     for name, column in zip(("x", "y", "z", "Reflectivity"), scan.T):
         rows[name][7:] = column
     message = cloud_message(scan, next(epochs))
-    message.fields = [PointField(name=name, offset=layout.fields[name][1], datatype=kind, count=1) for name, kind in zip(layout.names, (4, 8, 2, 7, 7))]
-    message.width, message.point_step, message.row_step, message.is_bigendian, message.data = len(rows), 26, 0, True, array("B", rows.tobytes())
+    message.fields = [
+        PointField(name=name, offset=layout.fields[name][1], datatype=kind, count=1)
+        for name, kind in zip(layout.names, (4, 8, 2, 7, 7))
+    ]
+    message.width, message.point_step, message.row_step, message.is_bigendian, message.data = (
+        len(rows),
+        26,
+        0,
+        True,
+        array("B", rows.tobytes()),
+    )
     assert_same_boxes(object_arrays(rig.answer(message)[1])[0], detector(scan).boxes)
 
 
-@pytest.mark.parametrize("points", [np.zeros((0, 4)), np.ones((1, 4)), np.full((50, 4), 1e30), np.full((50, 4), np.nan)])
+@pytest.mark.parametrize(
+    "points", [np.zeros((0, 4)), np.ones((1, 4)), np.full((50, 4), 1e30), np.full((50, 4), np.nan)]
+)
 def test_a_cloud_with_nothing_in_it_gets_empty_arrays(rig, points):
     detections, objects = rig.answer(cloud_message(points, next(epochs)))
     assert (len(detections.detections), objects.width) == (0, 0)
@@ -173,7 +201,9 @@ def test_under_overload_every_cloud_is_counted_and_the_newest_is_answered(rig, s
     for index in range(29):
         rig.publisher.publish(cloud_message(scan, start + 0.05 * index))
     rig.answer(cloud_message(scan, start + 0.05 * 29))
-    rig.until(lambda: sum(int(rig.values[name]) for name in ("processed", "merged", "refused")) == before["received"] + 30)
+    rig.until(
+        lambda: sum(int(rig.values[name]) for name in ("processed", "merged", "refused")) == before["received"] + 30
+    )
     assert int(rig.values["received"]) == before["received"] + 30
     assert int(rig.values["merged"]) > before["merged"]
 
@@ -195,20 +225,30 @@ def test_silence_lists_the_cloud_topics_that_exist(rig):
 
 
 def test_settings_change_at_run_time(rig, detector, scan):
-    assert all(result.successful for result in rig.set(classes=["Car"], score_threshold=0.05, marker_labels=False, deadline_ms=1))
+    assert all(
+        result.successful
+        for result in rig.set(classes=["Car"], score_threshold=0.05, marker_labels=False, deadline_ms=1)
+    )
     detections = rig.answer(cloud_message(scan, next(epochs)))[0].detections
     assert {item.results[0].hypothesis.class_id for item in detections} == {"car"}
     assert len(detections) > (detector(scan).labels == "car").sum()
     rig.says("missed the deadline of 1 ms")
-    rig.until(lambda: {marker.ns for marker in rig.heard["markers"][-1].markers} == {"", "boxes", "ellipses", "headings"})
+    rig.until(
+        lambda: {marker.ns for marker in rig.heard["markers"][-1].markers} == {"", "boxes", "ellipses", "headings"}
+    )
     refusals = rig.set(classes="dragon", score_threshold=7, k=3)
     assert not any(result.successful for result in refusals)
     assert "classes must be one of car" in refusals[0].reason
-    assert all(result.successful for result in rig.set(classes="", score_threshold=0.3, marker_labels=True, deadline_ms=60_000.0))
+    assert all(
+        result.successful
+        for result in rig.set(classes="", score_threshold=0.3, marker_labels=True, deadline_ms=60_000.0)
+    )
 
 
 def test_every_parameter_is_described_and_in_the_params_file_and_the_manual(rig):
-    described = rig.call(DescribeParameters, "describe_parameters", DescribeParameters.Request(names=list(FIELDS))).descriptors
+    described = rig.call(
+        DescribeParameters, "describe_parameters", DescribeParameters.Request(names=list(FIELDS))
+    ).descriptors
     assert [bool(d.description) for d in described] == [True] * len(FIELDS)
     assert described[list(FIELDS).index("k")].integer_range[0].from_value == 1
     shipped = yaml.safe_load((ROOT / "config/detector.yaml").read_text())["/**"]["ros__parameters"]
@@ -220,7 +260,9 @@ def test_every_parameter_is_described_and_in_the_params_file_and_the_manual(rig)
 def test_a_second_node_with_a_stated_mounting_and_an_output_frame(rig, detector, scan):
     mount, in_map = pose_from_euler((0.9, 0, 3.0), pitch=np.radians(10)), pose_from_euler((100, -40, 2), yaw=1.0)
     cloud = transform_points(np.linalg.solve(mount, TRAINED), scan)
-    with detector_node(sensor_height_m=3, sensor_pitch_deg=10, output_frame="site", sweeps=1, score_threshold=0.3) as second:
+    with detector_node(
+        sensor_height_m=3, sensor_pitch_deg=10, output_frame="site", sweeps=1, score_threshold=0.3
+    ) as second:
         second.advertise()
         second.publisher.publish(cloud_message(cloud, 5, "roof"))
         second.says("no tf from 'roof' to output_frame 'site'", ERROR)
@@ -234,7 +276,12 @@ def test_a_second_node_with_a_stated_mounting_and_an_output_frame(rig, detector,
     assert detections.header.frame_id == objects.header.frame_id == "site"
     order = assert_same_boxes(boxes, expected.boxes, 0.02)
     np.testing.assert_allclose(covariances, expected.covariances[order], rtol=0.1, atol=2e-3)
-    np.testing.assert_allclose(detections.detections[0].results[0].pose.covariance.reshape(6, 6)[:3, :3], covariances[0, :3, :3], rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(
+        detections.detections[0].results[0].pose.covariance.reshape(6, 6)[:3, :3],
+        covariances[0, :3, :3],
+        rtol=1e-4,
+        atol=1e-9,
+    )
 
 
 FAULTY = """

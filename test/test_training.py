@@ -28,8 +28,16 @@ from mcglm_ros.training.scenes import RealScenes
 
 @pytest.mark.parametrize("name", NUSCENES_CLASSES)
 def test_a_simulated_objects_returns_lie_in_its_box(name):
-    world = World([Body(name, objects.make(name, Random(seed), seed % 2), 12, 15 * seed - 15, seed, speed=2) for seed in range(3)], FLAT)
-    rows, bodies = Lidar(64, 0.0).sweep(world, 1.0, pose_from_euler((0, 0, 1.8)), np.random.default_rng(0), ground=False)
+    world = World(
+        [
+            Body(name, objects.make(name, Random(seed), seed % 2), 12, 15 * seed - 15, seed, speed=2)
+            for seed in range(3)
+        ],
+        FLAT,
+    )
+    rows, bodies = Lidar(64, 0.0).sweep(
+        world, 1.0, pose_from_euler((0, 0, 1.8)), np.random.default_rng(0), ground=False
+    )
     rows[:, 2] += 1.8
     for index, inside in enumerate(points_in_boxes(rows, world.boxes(1.0), margin=0.15)):
         assert len(inside) >= 0.95 * (bodies == index).sum() > 0
@@ -52,7 +60,9 @@ def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_p
     monkeypatch.setattr(trainer, "finished", lambda model: model)
     trainer.train(model, real, trainer.Recipe(25, 2, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
     assert sum(detection_loss(model, crops, 1)).item() < 0.85 * before
-    assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(sum(detection_loss(fold(model), crops, 1)).item(), rel=1e-4)
+    assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(
+        sum(detection_loss(fold(model), crops, 1)).item(), rel=1e-4
+    )
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp_path):
@@ -76,8 +86,35 @@ def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp
 
 
 def test_fine_tuning_under_torchrun(detector, drives, cloud, tmp_path):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", 29614]
-    options = ["train", drives, "--model", "bundled", "--steps", 2, "--batch-size", 1, "--simulated-share", 0, "--device", "cpu"]
-    subprocess.run([*map(str, [*launcher, "-m", "mcglm_ros.cli", *options, "-o", tmp_path / "tuned.safetensors"])], check=True, timeout=300)
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        29614,
+    ]
+    options = [
+        "train",
+        drives,
+        "--model",
+        "bundled",
+        "--steps",
+        2,
+        "--batch-size",
+        1,
+        "--simulated-share",
+        0,
+        "--device",
+        "cpu",
+    ]
+    subprocess.run(
+        [*map(str, [*launcher, "-m", "mcglm_ros.cli", *options, "-o", tmp_path / "tuned.safetensors"])],
+        check=True,
+        timeout=300,
+    )
     change = (load_model(tmp_path / "tuned.safetensors").shared.weight - detector.model.shared.weight).abs().max()
     assert 0 < change < 1e-3

@@ -28,7 +28,9 @@ class Table:
     @classmethod
     def joined(cls: type[T], tables: list[T]) -> T:
         columns = ([getattr(table, field.name) for table in tables] for field in fields(cls))
-        return cls(*(parts[0].joined(parts) if isinstance(parts[0], Table) else np.concatenate(parts) for parts in columns))
+        return cls(
+            *(parts[0].joined(parts) if isinstance(parts[0], Table) else np.concatenate(parts) for parts in columns)
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ def _footprint_points(seen: Pass, boxes: Array, config: ModelConfig) -> Array:
     coords = seen.voxels.coords.cpu().numpy()
     counts = np.bincount(coords[:, 1] * nx + coords[:, 0], seen.voxels.counts.cpu().numpy(), nx * ny)
     front_left, rear_left, rear_right, _ = footprints(boxes).transpose(1, 0, 2)[:, :, None, None]
-    lattice = rear_left + _LATTICE[:, None, None] * (front_left - rear_left) + _LATTICE[:, None] * (rear_right - rear_left)
+    lattice = (
+        rear_left + _LATTICE[:, None, None] * (front_left - rear_left) + _LATTICE[:, None] * (rear_right - rear_left)
+    )
     cells = np.clip((lattice - config.point_range[:2]) // config.voxel_size[:2], 0, (nx - 1, ny - 1)).astype(int)
     area = boxes[:, 3] * boxes[:, 4] / (config.voxel_size[0] * config.voxel_size[1])
     return counts[cells[..., 1] * nx + cells[..., 0]].mean(axis=(1, 2)) * area

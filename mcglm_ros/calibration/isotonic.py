@@ -30,7 +30,11 @@ def coverage_curve(cdf_values: Array, centred: bool = True) -> Array:
     """How often the truth lies in the predicted region of each of CONFIDENCES, from its predicted CDF values."""
     needed = np.sort(np.abs(2 * cdf_values - 1) if centred else cdf_values)
     needed = needed[np.isfinite(needed)]
-    return np.searchsorted(needed, CONFIDENCES, side="right") / len(needed) if len(needed) else np.full(len(CONFIDENCES), np.nan)
+    return (
+        np.searchsorted(needed, CONFIDENCES, side="right") / len(needed)
+        if len(needed)
+        else np.full(len(CONFIDENCES), np.nan)
+    )
 
 
 def miscalibration_area(cdf_values: Array, centred: bool = True) -> float:

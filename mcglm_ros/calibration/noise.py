@@ -1,6 +1,7 @@
 """The aleatoric part where there are no labels: a trained CenterPoint's errors by class, range, score and size.
 
-Standard deviations are in the box's own axes: along, across, z, length, width, height, yaw, and velocity along and across.
+Standard deviations are in the box's own axes: along, across, z, length, width, height, yaw, and velocity along and
+across.
 """
 
 import json
@@ -23,7 +24,9 @@ VEHICLE_SPEED_SPREAD_M_S = 8.0
 def noise_inputs(boxes: Array, scores: Array) -> Array:
     """log sigma is linear in these, plus an offset for the class."""
     ranges, diagonals = np.hypot(boxes[:, 0], boxes[:, 1]), np.hypot(boxes[:, 3], boxes[:, 4])
-    return np.stack([np.ones(len(boxes)), ranges.clip(0, 100) / 50, scores - 0.5, np.log(diagonals.clip(0.3, 20) / 3)], axis=1)
+    return np.stack(
+        [np.ones(len(boxes)), ranges.clip(0, 100) / 50, scores - 0.5, np.log(diagonals.clip(0.3, 20) / 3)], axis=1
+    )
 
 
 @cache

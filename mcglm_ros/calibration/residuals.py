@@ -10,7 +10,9 @@ MATCH_DISTANCE_M = 2.0
 OUTLIER_SIGMAS = 3.0
 
 
-def match(boxes: Array, names: Array, order: Array, truth: Array, true_names: Array, distance_m: float = MATCH_DISTANCE_M) -> Array:
+def match(
+    boxes: Array, names: Array, order: Array, truth: Array, true_names: Array, distance_m: float = MATCH_DISTANCE_M
+) -> Array:
     """Each box's label, or -1. As in nuScenes, boxes take in `order` the nearest free label of their class."""
     matched = np.full(len(boxes), -1)
     if len(truth):

@@ -62,12 +62,18 @@ class _Fitter:
     def temperatures(self, rows: Array, sigmas: Array) -> Tensors:
         variances = np.stack([self._epistemic_variances, sigmas**2], axis=1)[rows]
         hits = self.hits[rows]
-        return {"temperatures": fit_temperatures(variances, self.errors[rows], hits.evidence.labels, hits.instances, len(self.classes))}
+        return {
+            "temperatures": fit_temperatures(
+                variances, self.errors[rows], hits.evidence.labels, hits.instances, len(self.classes)
+            )
+        }
 
     def held_out_sigmas(self, with_head: bool) -> Array:
         if not with_head:
             return Calibration().aleatoric_sigmas(self.hits.evidence)
-        return _held_out(self.folds, lambda rows, held: self.calibration(self.head(rows)).aleatoric_sigmas(self.hits.evidence[held]))
+        return _held_out(
+            self.folds, lambda rows, held: self.calibration(self.head(rows)).aleatoric_sigmas(self.hits.evidence[held])
+        )
 
     def held_out_covariances(self, sigmas: Array, with_temperature: bool) -> Array:
         def predict(rows: Array, held: Array) -> Array:
@@ -89,8 +95,14 @@ class _Fitter:
             if known.sum() < MIN_MATCHES or len(np.unique(self.folds[known])) < 2:
                 return gaussian
             values = values[known]
-            cdf = _held_out(self.folds[known], lambda rows, held: np.interp(values[held], fit_quantiles(values[rows]), LEVELS))
-            return fit_quantiles(values) if miscalibration_area(cdf, centred) < miscalibration_area(gaussian_cdf, centred) else gaussian
+            cdf = _held_out(
+                self.folds[known], lambda rows, held: np.interp(values[held], fit_quantiles(values[rows]), LEVELS)
+            )
+            return (
+                fit_quantiles(values)
+                if miscalibration_area(cdf, centred) < miscalibration_area(gaussian_cdf, centred)
+                else gaussian
+            )
 
         plain = Calibration()
         marginals = np.stack([best(column, ndtr(column), plain.error_quantile(0, LEVELS), True) for column in z.T])
@@ -102,19 +114,27 @@ def _score_map(matched: Matched) -> Tensors:
     """Classes that are never found true may just be unlabelled in this data, so they have no say."""
     matched = matched[np.isin(matched.evidence.labels, matched.evidence.labels[matched.hit])]
     scores, hit = matched.evidence.scores, matched.hit
-    mapped = _held_out(_folds(matched), lambda rows, held: np.interp(scores[held], *fit_score_map(scores[rows], hit[rows])))
+    mapped = _held_out(
+        _folds(matched), lambda rows, held: np.interp(scores[held], *fit_score_map(scores[rows], hit[rows]))
+    )
     better = np.mean((mapped - hit) ** 2) < np.mean((scores - hit) ** 2)
     return {"score_map": torch.from_numpy(fit_score_map(scores, hit))} if better else {}
 
 
-def calibrate(matched: Matched, epistemic: Array, classes: tuple[str, ...], method: str = "auto", extra: Matched | None = None) -> Calibration:
+def calibrate(
+    matched: Matched, epistemic: Array, classes: tuple[str, ...], method: str = "auto", extra: Matched | None = None
+) -> Calibration:
     """Temperatures and isotonic maps are fitted to held-out predictions of the head, which are not optimistic."""
     if (count := int(matched.hit.sum())) < MIN_MATCHES:
         raise InputError(f"only {count} boxes matched a label; calibration needs at least {MIN_MATCHES}")
-    fitter = _Fitter(matched[matched.hit], epistemic[matched.hit].astype(float), extra[extra.hit] if extra else None, classes)
+    fitter = _Fitter(
+        matched[matched.hit], epistemic[matched.hit].astype(float), extra[extra.hit] if extra else None, classes
+    )
     candidates = RECALIBRATIONS if method == "auto" else (method,)
     sigmas = {with_head: fitter.held_out_sigmas(with_head) for with_head in {"head" in name for name in candidates}}
-    covariances = {name: fitter.held_out_covariances(sigmas["head" in name], "temperature" in name) for name in candidates}
+    covariances = {
+        name: fitter.held_out_covariances(sigmas["head" in name], "temperature" in name) for name in candidates
+    }
     losses = {name: fitter.nll(covariance) for name, covariance in covariances.items()}
     winner, everything = min(losses, key=losses.__getitem__), np.arange(count)
 

@@ -62,8 +62,12 @@ class Engine:
     def _first_conv(self, layer: Layer, features: Tensor, voxels: Voxels) -> Tensor:
         """Straight from the occupied pillars, without the mostly empty map of them."""
         (nx, ny, _), (x, y, z) = self.model.config.grid, voxels.coords.unbind(1)
-        sites, pairs = Sites.of(z, y, x, (1, ny, nx)).strided_pairs((1, 3, 3), (1, layer.stride, layer.stride), (0, 1, 1))
-        values = convolve_pairs(features, pairs, layer.weight.flatten(2).permute(2, 1, 0).contiguous(), layer.bias, len(sites.keys))
+        sites, pairs = Sites.of(z, y, x, (1, ny, nx)).strided_pairs(
+            (1, 3, 3), (1, layer.stride, layer.stride), (0, 1, 1)
+        )
+        values = convolve_pairs(
+            features, pairs, layer.weight.flatten(2).permute(2, 1, 0).contiguous(), layer.bias, len(sites.keys)
+        )
         (_, height, width), (_, y, x) = sites.shape, sites.coords()
         result = layer.bias.relu().expand(height * width, -1).contiguous().index_copy_(0, y * width + x, values.relu_())
         return result.view(1, height, width, -1).permute(0, 3, 1, 2)
@@ -76,7 +80,9 @@ class Engine:
         return (logits.flatten(1).T + self._heat_bias).sigmoid()
 
     @torch.no_grad()
-    def __call__(self, points: Tensor, score_threshold: float, record: Collection[str] = (), watch: Stopwatch | None = None) -> Pass | None:
+    def __call__(
+        self, points: Tensor, score_threshold: float, record: Collection[str] = (), watch: Stopwatch | None = None
+    ) -> Pass | None:
         """None when no point lies in the model's range."""
         model, watch, recorded = self.model, watch or Stopwatch(), {}
         voxels = voxelize(points.to(model.device), model.config)

@@ -16,7 +16,8 @@ def fold_norm(weight: Tensor, bias: Tensor | None, norm: dict[str, Tensor], eps:
 class Layer(nn.Module):
     """Conv and ReLU. A BatchNorm stands between them only while training from scratch.
 
-    With `upsample` it is a transposed conv whose kernel equals its stride. Its weight is [out, in, y, x] like any other.
+    With `upsample` it is a transposed conv whose kernel equals its stride. Its weight is [out, in, y, x] like any
+    other.
     """
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, upsample: bool = False) -> None:

@@ -21,7 +21,9 @@ BUNDLED_MODEL = Path(__file__).parents[1] / "bundled" / "model.safetensors"
 _FAMILIES = {"mmdetection3d": mmdet3d.LAYOUT, "OpenPCDet": openpcdet.LAYOUT, "tianweiy/CenterPoint": tianweiy.LAYOUT}
 
 
-def load_model(model: str | Path | None = None, config: str | Path | None = None, convention: str | None = None) -> CenterPoint:
+def load_model(
+    model: str | Path | None = None, config: str | Path | None = None, convention: str | None = None
+) -> CenterPoint:
     """`config` is the framework's config file, where the checkpoint holds none; `convention` is one of CONVENTIONS."""
     path = Path(model).expanduser() if model else BUNDLED_MODEL
     convention = choose("convention", convention, CONVENTIONS) if convention else None
@@ -44,7 +46,9 @@ def load_model(model: str | Path | None = None, config: str | Path | None = None
 def _import_bundle(folder: Path) -> CenterPoint:
     if not (folder / AUTOWARE_FILES[0]).is_file():
         inner = ", ".join(sorted(file.parent.name for file in folder.glob(f"*/{AUTOWARE_FILES[0]}")))
-        raise InputError(f"it holds several models; give one of its folders: {inner}" if inner else f"it has no {AUTOWARE_FILES[0]}")
+        raise InputError(
+            f"it holds several models; give one of its folders: {inner}" if inner else f"it has no {AUTOWARE_FILES[0]}"
+        )
     from mcglm_ros.centerpoint.importers.autoware import import_autoware
 
     return import_autoware(folder)
@@ -55,7 +59,9 @@ def _import_checkpoint(path: Path, config_file: Path | None, convention: str | N
     weights = checkpoint.get("state_dict", checkpoint.get("model_state", checkpoint))
     state = {str(name).removeprefix("module."): value for name, value in weights.items() if isinstance(value, Tensor)}
     meta = checkpoint.get("meta") or {}
-    family = next((name for name, layout in _FAMILIES.items() if any(key.startswith(layout.tasks) for key in state)), None)
+    family = next(
+        (name for name, layout in _FAMILIES.items() if any(key.startswith(layout.tasks) for key in state)), None
+    )
     if family is None:
         raise InputError(f"it has no CenterPoint head of {', '.join(_FAMILIES)}")
 
@@ -63,9 +69,14 @@ def _import_checkpoint(path: Path, config_file: Path | None, convention: str | N
         saved = meta.get("cfg", meta.get("config"))
         if config_file is None and isinstance(saved, str):
             return Settings(parse_config(saved))
-        beside = [path.with_suffix(suffix)] if path.with_suffix(suffix).is_file() else list(path.parent.glob(f"*{suffix}"))
+        beside = (
+            [path.with_suffix(suffix)] if path.with_suffix(suffix).is_file() else list(path.parent.glob(f"*{suffix}"))
+        )
         if config_file is None and len(beside) != 1:
-            raise InputError(f"this {family} checkpoint holds no config; set `model_config` to the {suffix} file that it was trained with")
+            raise InputError(
+                f"this {family} checkpoint holds no config; "
+                f"set `model_config` to the {suffix} file that it was trained with"
+            )
         if not (file := config_file or beside[0]).is_file():
             raise InputError(f"no such config file: {file}")
         return Settings(read(file))

@@ -29,7 +29,9 @@ class CenterPoint(nn.Module):
         channels = self.encoder.channels if isinstance(self.encoder, SparseEncoder) else config.pillar_widths[-1]
         self.block_layers: list[list[Layer]] = []
         for width, depth, stride in zip(config.block_widths, config.block_depths, config.block_strides):
-            self.block_layers.append([Layer(channels, width, 3, stride), *(Layer(width, width, 3) for _ in range(depth))])
+            self.block_layers.append(
+                [Layer(channels, width, 3, stride), *(Layer(width, width, 3) for _ in range(depth))]
+            )
             channels = width
         self.neck_layers = []
         for inputs, width, scale in zip(config.block_widths, config.neck_widths, config.neck_scales):

@@ -1,5 +1,7 @@
 """The pillar encoder, without padded slots."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +44,7 @@ class PillarEncoder(nn.Module):
         step = len(points) if points.is_cuda else CPU_CHUNK_POINTS
         bounds = [*owner[::step].unique_consecutive().tolist(), len(centres)]
         parts = []
-        for start, stop in zip(bounds, bounds[1:]):
+        for start, stop in pairwise(bounds):
             span = slice(int(first_points[start]), int(first_points[stop]))
             parts.append(self._encode(local[span], owner[span] - start, anchors[start:stop], voxels.counts[start:stop]))
         return torch.cat(parts)
@@ -50,7 +52,7 @@ class PillarEncoder(nn.Module):
     def _encode(self, features: Tensor, owner: Tensor, summary: Tensor, counts: Tensor) -> Tensor:
         # The frameworks pad a pillar that is not full with zero rows, and those rows take part in each max.
         padded = (counts < self.config.max_points)[:, None]
-        padding = None
+        padding: Tensor | None = None
         for index, layer in enumerate(self.linears):
             weight, bias = layer.weight, layer.bias
             if padding is None:

@@ -10,7 +10,9 @@ from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.voxels import Voxels
 
 Triple = tuple[int, int, int]  # z, y, x
-Pairs = list[tuple[Tensor, Tensor] | None]  # for each kernel tap: input rows and output rows; None pairs each with itself
+Pairs = list[
+    tuple[Tensor, Tensor] | None
+]  # for each kernel tap: input rows and output rows; None pairs each with itself
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Sites:
         """For a conv that writes wherever its window holds an active site."""
         z, y, x = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(self.shape, kernel, stride, padding))
         axes = [
-            [((c + p - tap) // s, ((c + p - tap) % s == 0) & (c + p >= tap) & (c + p - tap < n * s)) for tap in range(k)]
+            [
+                ((c + p - tap) // s, ((c + p - tap) % s == 0) & (c + p >= tap) & (c + p - tap < n * s))
+                for tap in range(k)
+            ]
             for c, k, s, p, n in zip(self.coords(), kernel, stride, padding, (z, y, x))
         ]
         inputs, keys = [], []
@@ -69,7 +74,9 @@ def convolve_pairs(features: Tensor, pairs: Pairs, weights: Tensor, bias: Tensor
         if pair is None:
             result.addmm_(features, weight)
         else:
-            result.index_copy_(0, pair[1], result.index_select(0, pair[1]).addmm_(features.index_select(0, pair[0]), weight))
+            result.index_copy_(
+                0, pair[1], result.index_select(0, pair[1]).addmm_(features.index_select(0, pair[0]), weight)
+            )
     return result
 
 

@@ -24,7 +24,11 @@ class Winograd:
     def __init__(self, weight: Tensor, bias: Tensor, tile: int) -> None:
         inputs, filters, outputs = (matrix.to(weight.device) for matrix in _transforms(tile))
         self.tile, self.bias, self.inputs, self.outputs = tile, bias, inputs.to(weight), outputs.to(weight)
-        self.weight = (filters @ weight.double().permute(2, 3, 1, 0).reshape(9, -1)).to(weight).view(len(filters), -1, len(weight))
+        self.weight = (
+            (filters @ weight.double().permute(2, 3, 1, 0).reshape(9, -1))
+            .to(weight)
+            .view(len(filters), -1, len(weight))
+        )
 
     def tiles(self, patches: Tensor) -> Tensor:
         """[tile^2, n, out] without the bias, from patches [(tile + 2)^2, n, in]."""
@@ -35,10 +39,14 @@ class Winograd:
         """With padding 1, on one channels-last map."""
         (_, channels, height, width), tile = x.shape, self.tile
         rows, columns = -(-height // tile), -(-width // tile)
-        padded = torch.nn.functional.pad(x[0].permute(1, 2, 0), (0, 0, 1, columns * tile - width + 1, 1, rows * tile - height + 1))
+        padded = torch.nn.functional.pad(
+            x[0].permute(1, 2, 0), (0, 0, 1, columns * tile - width + 1, 1, rows * tile - height + 1)
+        )
         patches = padded.unfold(0, tile + 2, tile).unfold(1, tile + 2, tile).permute(3, 4, 0, 1, 2)
         result = x.new_empty(rows, tile, columns, tile, len(self.bias))
-        step = max(TILE_BATCH_BYTES // (4 * len(self.inputs) * columns * max(channels, len(self.bias))), 128 // columns, 1)
+        step = max(
+            TILE_BATCH_BYTES // (4 * len(self.inputs) * columns * max(channels, len(self.bias))), 128 // columns, 1
+        )
         for start in range(0, rows, step):
             part = result[start : start + step].permute(1, 3, 0, 2, 4)
             values = self.tiles(patches[:, :, start : start + step].reshape(len(self.inputs), -1, channels))

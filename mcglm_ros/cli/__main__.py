@@ -15,7 +15,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mcglm", description="CenterPoint with a calibrated covariance on every box.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (detect, fit, calibrate, evaluate, bag, simulate, train, download, bench):
-        command = commands.add_parser(module.__name__.rsplit(".", 1)[1], help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            module.__name__.rsplit(".", 1)[1], help=module.__doc__, description=module.__doc__
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

@@ -7,7 +7,9 @@ from mcglm_ros.cli import arguments
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("root", type=arguments.path, metavar="ROOT", help="data in the nuScenes layout")
-    parser.add_argument("--output", "-o", type=arguments.path, required=True, help="the bag's folder, which must be new")
+    parser.add_argument(
+        "--output", "-o", type=arguments.path, required=True, help="the bag's folder, which must be new"
+    )
     arguments.add_scene_options(parser)
 
 

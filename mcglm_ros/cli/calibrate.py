@@ -8,11 +8,30 @@ from mcglm_ros.cli import arguments
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=arguments.path, metavar="ROOT", help="nuScenes-layout data that the model was not trained on")
-    parser.add_argument("--output", "-o", type=arguments.path, help="the calibrated factor file (default: --factors, in place)")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        type=arguments.path,
+        metavar="ROOT",
+        help="nuScenes-layout data that the model was not trained on",
+    )
+    parser.add_argument(
+        "--output", "-o", type=arguments.path, help="the calibrated factor file (default: --factors, in place)"
+    )
     choices = ("auto", *RECALIBRATIONS)
-    parser.add_argument("--recalibration", type=arguments.one_of(choices), default="auto", help=f"{', '.join(choices)}; auto takes the best on held-out drives")
-    parser.add_argument("--head-data", nargs="+", type=arguments.path, metavar="ROOT", help="more labelled data, such as simulated drives, for the variance head alone")
+    parser.add_argument(
+        "--recalibration",
+        type=arguments.one_of(choices),
+        default="auto",
+        help=f"{', '.join(choices)}; auto takes the best on held-out drives",
+    )
+    parser.add_argument(
+        "--head-data",
+        nargs="+",
+        type=arguments.path,
+        metavar="ROOT",
+        help="more labelled data, such as simulated drives, for the variance head alone",
+    )
     arguments.add_detector_options(parser)
     arguments.add_input_options(parser)
 
@@ -30,10 +49,16 @@ def run(args: Namespace) -> None:
     if detector.factors is None:
         raise InputError("give --factors: the calibration is kept in the factor file, which `mcglm fit` makes")
     sweeps, extra = detector.config.sweeps, None
-    outcomes = collect(detector, arguments.open_inputs(args, args.inputs, sweeps), {"own": detector.propagate}, "calibrate")
+    outcomes = collect(
+        detector, arguments.open_inputs(args, args.inputs, sweeps), {"own": detector.propagate}, "calibrate"
+    )
     if args.head_data:
-        extra = collect(detector, arguments.open_inputs(args, args.head_data, sweeps, every_scene=True), {}, "head data").matched
-    calibration = calibrate(outcomes.matched, outcomes.epistemic["own"], detector.config.classes, args.recalibration, extra)
+        extra = collect(
+            detector, arguments.open_inputs(args, args.head_data, sweeps, every_scene=True), {}, "head data"
+        ).matched
+    calibration = calibrate(
+        outcomes.matched, outcomes.epistemic["own"], detector.config.classes, args.recalibration, extra
+    )
     save_factors(replace(detector.factors, calibration=calibration), output)
     print(f"{output}: {calibration.state} on {calibration.report['matched_boxes']} matched boxes. Held-out NLL:")
     for name, nll in calibration.report["held_out_nll"].items():

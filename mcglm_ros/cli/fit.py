@@ -8,14 +8,32 @@ from mcglm_ros.cli.arguments import number
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=arguments.path, metavar="INPUT", help="a nuScenes root, a bag or a point file")
+    parser.add_argument(
+        "inputs", nargs="+", type=arguments.path, metavar="INPUT", help="a nuScenes root, a bag or a point file"
+    )
     parser.add_argument("--output", "-o", type=arguments.path, required=True, help="the factor file")
     arguments.add_model_options(parser)
-    parser.add_argument("--score-threshold", type=number(float, 0, 1), default=0.3, help="for boxes that stand in for labels (default: %(default)s)")
-    parser.add_argument("--ignore-labels", action="store_true", help="use the detector's boxes even where there are labels")
-    parser.add_argument("--layers", type=arguments.one_of(DEPTHS), default="head", help="how deep the Fisher goes: head (default), neck or backbone")
-    parser.add_argument("--fraction", type=number(float, 1e-6, 1), default=1.0, help="use this share of the frames, and scale to all")
-    parser.add_argument("--training-frames", type=number(int, 1), help="scale to this many frames (default: those in the inputs)")
+    parser.add_argument(
+        "--score-threshold",
+        type=number(float, 0, 1),
+        default=0.3,
+        help="for boxes that stand in for labels (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--ignore-labels", action="store_true", help="use the detector's boxes even where there are labels"
+    )
+    parser.add_argument(
+        "--layers",
+        type=arguments.one_of(DEPTHS),
+        default="head",
+        help="how deep the Fisher goes: head (default), neck or backbone",
+    )
+    parser.add_argument(
+        "--fraction", type=number(float, 1e-6, 1), default=1.0, help="use this share of the frames, and scale to all"
+    )
+    parser.add_argument(
+        "--training-frames", type=number(int, 1), help="scale to this many frames (default: those in the inputs)"
+    )
     parser.add_argument("--prior-precision", type=number(float, 1e-6), help="default: by marginal likelihood")
     arguments.add_input_options(parser)
 
@@ -34,5 +52,8 @@ def run(args: Namespace) -> None:
         factors = fit_factors(model, inputs, settings, args.prior_precision, args.training_frames, resume, group)
     if group.rank == 0:
         save_factors(factors, args.output)
-        print(f"{args.output}: {factors.boxes} boxes in {factors.frames} frames, prior precision {factors.prior_precision:.4g}")
+        print(
+            f"{args.output}: {factors.boxes} boxes in {factors.frames} frames, "
+            f"prior precision {factors.prior_precision:.4g}"
+        )
     resume.path.unlink(missing_ok=True)

@@ -28,7 +28,9 @@ TOPICS = {
 class _Messages:
     def __init__(self) -> None:
         self.store = get_typestore(Stores.ROS2_HUMBLE)
-        self._types = {name.rsplit("/", 1)[1]: kind for name, kind in self.store.types.items() if not name.startswith("std_msgs")}
+        self._types: dict[str, Any] = {
+            name.rsplit("/", 1)[1]: kind for name, kind in self.store.types.items() if not name.startswith("std_msgs")
+        }
         self._types |= {name: self.store.types[f"std_msgs/msg/{name}"] for name in ("Header", "ColorRGBA")}
         self._types |= {name: self.store.types[f"builtin_interfaces/msg/{name}"] for name in ("Time", "Duration")}
 
@@ -46,14 +48,28 @@ class _Messages:
         return self.make("TFMessage", [self.make("TransformStamped", self.header(stamp_ns, parent), child, transform)])
 
     def cloud(self, stamp_ns: int, rows: Array) -> Any:
-        fields = [self.make("PointField", name, 4 * i, 7, 1) for i, name in enumerate(("x", "y", "z", "intensity", "ring"))]
+        fields = [
+            self.make("PointField", name, 4 * i, 7, 1) for i, name in enumerate(("x", "y", "z", "intensity", "ring"))
+        ]
         data = rows.view(np.uint8).ravel()
-        return self.make("PointCloud2", self.header(stamp_ns, CHANNEL), 1, len(rows), fields, False, 20, len(data), data, True)
+        return self.make(
+            "PointCloud2", self.header(stamp_ns, CHANNEL), 1, len(rows), fields, False, 20, len(data), data, True
+        )
 
     def markers(self, stamp_ns: int, labels: Labels) -> Any:
         header, empty = self.header(stamp_ns, "map"), np.zeros(0, np.uint8)
-        unused = {"points": [], "colors": [], "texture_resource": "", "uv_coordinates": [], "text": "", "mesh_resource": ""}
-        unused |= {"texture": self.make("CompressedImage", header, "", empty), "mesh_file": self.make("MeshFile", "", empty)}
+        unused = {
+            "points": [],
+            "colors": [],
+            "texture_resource": "",
+            "uv_coordinates": [],
+            "text": "",
+            "mesh_resource": "",
+        }
+        unused |= {
+            "texture": self.make("CompressedImage", header, "", empty),
+            "mesh_file": self.make("MeshFile", "", empty),
+        }
 
         def marker(name: str, number: int, action: int, box: Array) -> Any:
             return self.make(
@@ -63,7 +79,9 @@ class _Messages:
                 id=number,
                 type=self._types["Marker"].CUBE,
                 action=action,
-                pose=self.make("Pose", self.make("Point", *box[:3]), self.quaternion(pose_from_euler(box[:3], yaw=box[6]))),
+                pose=self.make(
+                    "Pose", self.make("Point", *box[:3]), self.quaternion(pose_from_euler(box[:3], yaw=box[6]))
+                ),
                 scale=self.make("Vector3", *box[3:6]),
                 color=self.make("ColorRGBA", 1.0, 1.0, 1.0, 0.2),
                 lifetime=self.make("Duration", 1, 0),
@@ -79,7 +97,17 @@ class _Messages:
 
 def _qos(latched: bool) -> Qos:
     durability, unset = QosDurability.TRANSIENT_LOCAL if latched else QosDurability.VOLATILE, QosTime(0, 0)
-    return Qos(QosHistory.KEEP_LAST, 10, QosReliability.RELIABLE, durability, unset, unset, QosLiveliness.AUTOMATIC, unset, False)
+    return Qos(
+        QosHistory.KEEP_LAST,
+        10,
+        QosReliability.RELIABLE,
+        durability,
+        unset,
+        unset,
+        QosLiveliness.AUTOMATIC,
+        unset,
+        False,
+    )
 
 
 def write_bag(data: NuScenes, path: Path) -> int:
@@ -95,7 +123,9 @@ def write_bag(data: NuScenes, path: Path) -> int:
         tqdm(desc="bag", total=total, unit="sweep") as progress,
     ):
         connections = {
-            topic: writer.add_connection(topic, kind, typestore=messages.store, offered_qos_profiles=[_qos(topic == "/tf_static")])
+            topic: writer.add_connection(
+                topic, kind, typestore=messages.store, offered_qos_profiles=[_qos(topic == "/tf_static")]
+            )
             for topic, kind in TOPICS.items()
         }
 
@@ -104,7 +134,11 @@ def write_bag(data: NuScenes, path: Path) -> int:
 
         for scene in scenes:
             shift_us = start_us - scene.scans[0].stamp_us
-            write("/tf_static", 1000 * start_us, messages.tf(1000 * start_us, "base_link", CHANNEL, data.mount(scene.scans[0])))
+            write(
+                "/tf_static",
+                1000 * start_us,
+                messages.tf(1000 * start_us, "base_link", CHANNEL, data.mount(scene.scans[0])),
+            )
             for scan in scene.scans:
                 stamp = 1000 * (scan.stamp_us + shift_us)
                 write("/tf", stamp, messages.tf(stamp, "map", "base_link", data.ego_pose(scan)))

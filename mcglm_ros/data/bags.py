@@ -45,7 +45,9 @@ class Bag:
             self.topic = self._choose_topic(counts)
         except InputError:
             if _holds_foxglove_clouds(path):
-                raise InputError(f"{path} holds Foxglove-typed clouds, which ROS 2 cannot read; convert the data with `mcglm bag`") from None
+                raise InputError(
+                    f"{path} holds Foxglove-typed clouds, which ROS 2 cannot read; convert the data with `mcglm bag`"
+                ) from None
             raise
         self._count = counts[self.topic]
 
@@ -95,7 +97,13 @@ class Bag:
                 log.warning("%s: cloud %d is skipped: %s", self.path, index, error)
                 continue
             if sweep.pose is None and options.sweeps > 1 and not warned:
-                log.warning("%s: no tf from '%s' to %s at cloud %d; using single sweeps there", self.path, frame, " or ".join(fixed), index)
+                log.warning(
+                    "%s: no tf from '%s' to %s at cloud %d; using single sweeps there",
+                    self.path,
+                    frame,
+                    " or ".join(fixed),
+                    index,
+                )
                 warned = True
             if (mount := tree.lookup(base, frame, stamp)) is not None:
                 mount = pose_from_euler((0, 0, options.base_height_m)) @ mount
@@ -105,4 +113,6 @@ class Bag:
             yield partial(self._frame, index, history.newest_first(), mount)
 
     def _frame(self, index: int, sweeps: list[Sweep], mount: Any) -> Frame:
-        return Frame(f"{self.path}:{index}", sweeps[0].stamp, merge_sweeps(sweeps), mount, sweeps[0].pose, drive=str(self.path))
+        return Frame(
+            f"{self.path}:{index}", sweeps[0].stamp, merge_sweeps(sweeps), mount, sweeps[0].pose, drive=str(self.path)
+        )

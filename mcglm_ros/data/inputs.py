@@ -26,9 +26,17 @@ def _open(path: Path, options: ReadOptions) -> list[Source]:
     if path.is_dir() and table_folders(path):
         return [NuScenes(path, options.sweeps, options.scenes, options.exclude)]
     inside = sorted(path.iterdir()) if path.is_dir() else []
-    files = [f for f in inside if f.suffix.lower() in SUFFIXES + BAG_SUFFIXES and not f.name.startswith(".") and not f.name.endswith(".classes.bin")]
+    files = [
+        f
+        for f in inside
+        if f.suffix.lower() in SUFFIXES + BAG_SUFFIXES
+        and not f.name.startswith(".")
+        and not f.name.endswith(".classes.bin")
+    ]
     if not files:
-        raise InputError(f"{path} is not a nuScenes root, a bag, a point file ({', '.join(SUFFIXES)}) or a folder of them")
+        raise InputError(
+            f"{path} is not a nuScenes root, a bag, a point file ({', '.join(SUFFIXES)}) or a folder of them"
+        )
     return [source for file in files for source in _open(file, options)]
 
 
@@ -38,7 +46,9 @@ class Inputs:
         self._mount = options.mount
         self.description = repr(([str(path.resolve()) for path in paths], options))
         if not len(self):
-            raise InputError("the inputs hold no frames" + (" in the chosen scenes" if options.scenes or options.exclude else ""))
+            raise InputError(
+                "the inputs hold no frames" + (" in the chosen scenes" if options.scenes or options.exclude else "")
+            )
 
     def __len__(self) -> int:
         return sum(map(len, self.sources))

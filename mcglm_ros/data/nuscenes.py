@@ -66,7 +66,9 @@ class Scene(NamedTuple):
 
 def table_folders(path: Path) -> list[Path]:
     """`path` is a data root, or one version's folder inside it."""
-    return [path] if (path / "sample_data.json").is_file() else sorted(f.parent for f in path.glob("*/sample_data.json"))
+    return (
+        [path] if (path / "sample_data.json").is_file() else sorted(f.parent for f in path.glob("*/sample_data.json"))
+    )
 
 
 class NuScenes:
@@ -76,7 +78,9 @@ class NuScenes:
         folders = table_folders(path)
         if len(folders) != 1:
             choices = ", ".join(map(str, folders))
-            raise InputError(f"{path} holds several versions; give one of {choices}" if folders else f"{path} has no nuScenes tables")
+            raise InputError(
+                f"{path} holds several versions; give one of {choices}" if folders else f"{path} has no nuScenes tables"
+            )
         self.tables, self.root, self.sweeps = folders[0], folders[0].resolve().parent, sweeps
 
         lidars = {row["token"] for row in self._table("sensor") if row["channel"] == CHANNEL}
@@ -105,11 +109,15 @@ class NuScenes:
         self.keyframes = [(s, index) for s in self.scenes for index, scan in enumerate(s.scans) if scan.is_keyframe]
         used = {scan.ego_pose for scene in self.scenes for scan in scene.scans}
         self._ego_poses = dict(
-            self._table("ego_pose", lambda r: (r["token"], (r["translation"], r["rotation"])) if r["token"] in used else None)
+            self._table(
+                "ego_pose", lambda r: (r["token"], (r["translation"], r["rotation"])) if r["token"] in used else None
+            )
         )
 
     def _table(self, name: str, keep: Callable[[dict[str, Any]], Any] | None = None) -> list[Any]:
-        """`keep` shrinks or drops each row as it is parsed: trainval's tables hold millions of camera and radar rows."""
+        """`keep` shrinks or drops each row as it is parsed: trainval's tables hold millions of camera and radar
+        rows.
+        """
         path = self.tables / f"{name}.json"
         try:
             return [row for row in json.loads(path.read_text("utf-8-sig"), object_hook=keep) if row is not None]
@@ -144,11 +152,30 @@ class NuScenes:
         scans = self.history(scene, index, sweeps)
         points = merge_sweeps([Sweep(self.rows(s)[:, :4], s.stamp_us / 1e6, self.pose(s)) for s in scans])
         scan = scans[0]
-        return Frame(scan.sample, scan.stamp_us / 1e6, points, self.mount(scan), self.pose(scan), partial(self.labels, scan), scene.log)
+        return Frame(
+            scan.sample,
+            scan.stamp_us / 1e6,
+            points,
+            self.mount(scan),
+            self.pose(scan),
+            partial(self.labels, scan),
+            scene.log,
+        )
 
     @cached_property
     def _annotations(self) -> tuple[dict[str, Annotation], dict[str, list[Annotation]], dict[str, str]]:
-        names = "sample_token", "instance_token", "translation", "size", "rotation", "num_lidar_pts", "prev", "next", "num_radar_pts", "attribute_tokens"
+        names = (
+            "sample_token",
+            "instance_token",
+            "translation",
+            "size",
+            "rotation",
+            "num_lidar_pts",
+            "prev",
+            "next",
+            "num_radar_pts",
+            "attribute_tokens",
+        )
         by_token = dict(self._table("sample_annotation", lambda r: (r["token"], Annotation(*(r[n] for n in names)))))
         by_sample = defaultdict(list)
         for annotation in by_token.values():
@@ -167,7 +194,9 @@ class NuScenes:
         return np.array(names, str), np.array([a.radar_count for a in annotations], int)
 
     def labels(self, scan: Scan, world: bool = False) -> Labels:
-        """A keyframe's labels in its sensor frame or the world's. Categories outside the ten classes keep their names."""
+        """A keyframe's labels in its sensor frame or the world's. Categories outside the ten classes keep their
+        names.
+        """
         by_token, by_sample, class_of_instance = self._annotations
         annotations, to_sensor = by_sample[scan.sample], np.eye(4) if world else np.linalg.inv(self.pose(scan))
         boxes = np.full((len(annotations), 9), np.nan)

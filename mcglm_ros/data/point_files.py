@@ -62,7 +62,9 @@ def _read_npy(path: Path) -> Array:
 def as_points(array: Array) -> Array:
     """A float32 copy [n, 5] of x, y, z and, where given, intensity and time lag."""
     if array.ndim != 2 or not 3 <= array.shape[1] <= 5 or array.dtype.kind not in "fiu":
-        raise InputError(f"points must be numbers in 3 to 5 columns (x, y, z, intensity, lag), not {array.dtype} {array.shape}")
+        raise InputError(
+            f"points must be numbers in 3 to 5 columns (x, y, z, intensity, lag), not {array.dtype} {array.shape}"
+        )
     check_size(len(array), MAX_MERGED_POINTS)
     points = np.zeros((len(array), 5), np.float32)
     with np.errstate(over="ignore"):
@@ -71,7 +73,8 @@ def as_points(array: Array) -> Array:
     lag = points[:, 4]
     if len(lag) and (lag.min() < 0 or lag.max() > 10 or _is_ring(lag)):
         raise InputError(
-            f"the fifth column ({lag.min():g} to {lag.max():g}) is not a time lag in seconds; if it is a ring or a stamp, leave it out"
+            f"the fifth column ({lag.min():g} to {lag.max():g}) is not a "
+            f"time lag in seconds; if it is a ring or a stamp, leave it out"
         )
     return points
 

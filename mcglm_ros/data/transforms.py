@@ -63,7 +63,8 @@ class TransformTree:
         a, b = rows[min(index, len(rows) - 2) :][:2]
         if b[0] - a[0] > MAX_GAP_S or not a[0] - MAX_EXTRAPOLATION_S <= stamp <= b[0] + MAX_EXTRAPOLATION_S:
             return None
-        return blend_poses(*(pose_from_quaternion(row[1:4], row[4:]) for row in (a, b)), share=(stamp - a[0]) / (b[0] - a[0]))  # type: ignore[misc]
+        start, end = (pose_from_quaternion(row[1:4], row[4:]) for row in (a, b))
+        return blend_poses(start, end, (stamp - a[0]) / (b[0] - a[0]))
 
     def _ancestry(self, frame: str) -> list[str]:
         chain = [frame]

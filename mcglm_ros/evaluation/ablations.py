@@ -20,15 +20,21 @@ STEPS = (1e-7, 1e-5, 1e-3, 1e-1)
 FRACTIONS = (0.05, 0.25, 1.0)
 
 
-def ablations(detector: Detector, factors: Factors, frames: Sequence[Callable[[], Frame]], fit_data: Source | None) -> dict[str, Any]:
+def ablations(
+    detector: Detector, factors: Factors, frames: Sequence[Callable[[], Frame]], fit_data: Source | None
+) -> dict[str, Any]:
     """Every row is the epistemic part alone. Depth and fraction need `fit_data` to fit again on."""
     model, k = detector.model, max(detector.k, 2)
     head = {name: layer for name, layer in factors.posterior.items() if name not in model.trunk_layers()}
     tables: dict[str, dict[str, Method]] = {
         "reference": {"exact": make_method("exact", model, head, k)},
-        "k": {f"{name}, k = {n}": make_method(name, model, head, n) for name in ("mcglm", "finite-difference") for n in KS},
+        "k": {
+            f"{name}, k = {n}": make_method(name, model, head, n) for name in ("mcglm", "finite-difference") for n in KS
+        },
         "step": {
-            f"{step:g}, {str(dtype).removeprefix('torch.')}": make_method("finite-difference", model, head, k, step=step, dtype=dtype)
+            f"{step:g}, {str(dtype).removeprefix('torch.')}": make_method(
+                "finite-difference", model, head, k, step=step, dtype=dtype
+            )
             for dtype in (torch.float32, torch.float64)
             for step in STEPS
         },
@@ -45,13 +51,22 @@ def ablations(detector: Detector, factors: Factors, frames: Sequence[Callable[[]
                 tables["fraction"][f"{fraction:.0%}, {title}"] = make_method("exact", model, fitted.posterior, k)
 
     recording = Detector(model, deepest, score_threshold=detector.score_threshold)
-    outcomes = collect(recording, frames, {name: method for table in tables.values() for name, method in table.items()}, "ablations")
+    outcomes = collect(
+        recording, frames, {name: method for table in tables.values() for name, method in table.items()}, "ablations"
+    )
     accurate, exact = accurate_by(outcomes.matched), np.einsum("nii->ni", outcomes.epistemic["exact"])
 
     def row(name: str) -> dict[str, float]:
         covariances = outcomes.epistemic[name]
         sigma, error = position_sigma(covariances), np.abs(np.sqrt(np.einsum("nii->ni", covariances) / exact) - 1)
-        figures = {"sigma_error": float(np.median(error)), "median_sigma_m": float(np.median(sigma)), "time_ms": outcomes.times_ms[name]}
+        figures = {
+            "sigma_error": float(np.median(error)),
+            "median_sigma_m": float(np.median(sigma)),
+            "time_ms": outcomes.times_ms[name],
+        }
         return figures | ranking_summary(sigma, outcomes.matched, accurate)
 
-    return {"frames": len(frames), "tables": {title: {name: row(name) for name in table} for title, table in tables.items()}}
+    return {
+        "frames": len(frames),
+        "tables": {title: {name: row(name) for name in table} for title, table in tables.items()},
+    }

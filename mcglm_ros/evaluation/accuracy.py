@@ -74,7 +74,9 @@ def _benchmark_boxes(data: NuScenes, scan: Scan, found: WorldBoxes) -> tuple[Wor
         racked = np.zeros(len(boxes), bool)
         for inside in points_in_boxes(boxes.boxes, racks):
             racked[inside] = True
-        near = np.hypot(*(boxes.boxes[:, :2] - ego).T) < [CLASS_RANGE_M.get(name, DEFAULT_RANGE_M) for name in boxes.names]
+        near = np.hypot(*(boxes.boxes[:, :2] - ego).T) < [
+            CLASS_RANGE_M.get(name, DEFAULT_RANGE_M) for name in boxes.names
+        ]
         return boxes[near & ~(racked & np.isin(boxes.names, ("bicycle", "motorcycle")))]
 
     truth = WorldBoxes(labels.boxes, labels.names, np.ones(len(attributes)), attributes)
@@ -84,13 +86,17 @@ def _benchmark_boxes(data: NuScenes, scan: Scan, found: WorldBoxes) -> tuple[Wor
 def _scans(data: NuScenes, results: dict[str, WorldBoxes]) -> list[Scan]:
     by_sample = {scene.scans[index].sample: scene.scans[index] for scene, index in data.keyframes}
     if missing := by_sample.keys() - results.keys():
-        raise InputError(f"the results lack {len(missing)} of the {len(by_sample)} samples; choose their scenes with --scenes")
+        raise InputError(
+            f"the results lack {len(missing)} of the {len(by_sample)} samples; choose their scenes with --scenes"
+        )
     return [by_sample[sample] for sample in results if sample in by_sample]
 
 
 def nuscenes_metrics(data: NuScenes, results: dict[str, WorldBoxes]) -> dict[str, Any]:
     """The keys are those of the devkit's metrics_summary.json."""
-    by_sample, true_by_sample = zip(*(_benchmark_boxes(data, scan, results[scan.sample]) for scan in _scans(data, results)))
+    by_sample, true_by_sample = zip(
+        *(_benchmark_boxes(data, scan, results[scan.sample]) for scan in _scans(data, results))
+    )
     found, truth = WorldBoxes.joined(list(by_sample)), WorldBoxes.joined(list(true_by_sample))
     order = _best_first(found.scores)
     precisions: dict[str, dict[str, float]] = {name: {} for name in NUSCENES_CLASSES}
@@ -100,18 +106,29 @@ def nuscenes_metrics(data: NuScenes, results: dict[str, WorldBoxes]) -> dict[str
         for name in NUSCENES_CLASSES:
             rows = order[found.names[order] == name]
             hit = matched[rows] >= 0
-            precisions[name][str(distance)], score_at_recall = _curves(found.scores[rows], hit, int((truth.names == name).sum()))
+            precisions[name][str(distance)], score_at_recall = _curves(
+                found.scores[rows], hit, int((truth.names == name).sum())
+            )
             if distance == MATCH_DISTANCE_M:
                 terms = _error_terms(found[rows[hit]], truth[matched[rows[hit]]], name)
                 errors[name] = {
-                    term: np.nan if term in UNDEFINED.get(name, ()) else _mean_error(values, found.scores[rows[hit]], score_at_recall)
+                    term: np.nan
+                    if term in UNDEFINED.get(name, ())
+                    else _mean_error(values, found.scores[rows[hit]], score_at_recall)
                     for term, values in terms.items()
                 }
     by_class = {name: float(np.mean(list(values.values()))) for name, values in precisions.items()}
     mean_ap = float(np.mean(list(by_class.values())))
     mean_errors = {term: float(np.nanmean([values[term] for values in errors.values()])) for term in ERRORS}
     nds = (5 * mean_ap + sum(max(1 - error, 0) for error in mean_errors.values())) / 10
-    return {"mean_ap": mean_ap, "nd_score": nds, "tp_errors": mean_errors, "mean_dist_aps": by_class, "label_aps": precisions, "label_tp_errors": errors}
+    return {
+        "mean_ap": mean_ap,
+        "nd_score": nds,
+        "tp_errors": mean_errors,
+        "mean_dist_aps": by_class,
+        "label_aps": precisions,
+        "label_tp_errors": errors,
+    }
 
 
 def clear_object_metrics(data: NuScenes, results: dict[str, WorldBoxes]) -> dict[str, Any]:
@@ -122,19 +139,31 @@ def clear_object_metrics(data: NuScenes, results: dict[str, WorldBoxes]) -> dict
     scans = _scans(data, results)
     labels, by_sample = [data.labels(scan, world=True) for scan in scans], [results[scan.sample] for scan in scans]
     true_by_sample = [WorldBoxes(some.boxes, some.names, some.point_counts, some.names) for some in labels]
-    found, truth, matched = WorldBoxes.joined(by_sample), WorldBoxes.joined(true_by_sample), _matches(by_sample, true_by_sample, MATCH_DISTANCE_M)
+    found, truth, matched = (
+        WorldBoxes.joined(by_sample),
+        WorldBoxes.joined(true_by_sample),
+        _matches(by_sample, true_by_sample, MATCH_DISTANCE_M),
+    )
 
     def near(tables: Sequence[WorldBoxes]) -> Array:
-        return np.concatenate([np.hypot(*(t.boxes[:, :2] - data.pose(scan)[:2, 3]).T) < DEFAULT_RANGE_M for t, scan in zip(tables, scans)])
+        return np.concatenate(
+            [np.hypot(*(t.boxes[:, :2] - data.pose(scan)[:2, 3]).T) < DEFAULT_RANGE_M for t, scan in zip(tables, scans)]
+        )
 
     clear = near(true_by_sample) & (np.concatenate([some.point_counts for some in labels]) >= CLEAR_POINTS)
-    counted, order = np.where(matched >= 0, np.append(clear, False)[matched], near(by_sample)), _best_first(found.scores)
+    counted, order = (
+        np.where(matched >= 0, np.append(clear, False)[matched], near(by_sample)),
+        _best_first(found.scores),
+    )
     instances, classes = np.concatenate([some.instances for some in labels]), {}
     for name in np.intersect1d(truth.names[clear], [*NUSCENES_CLASSES, *np.unique(found.names)]).tolist():
         rows, wanted = order[counted[order] & (found.names[order] == name)], clear & (truth.names == name)
         hit = matched[rows] >= 0
         terms = _error_terms(found[rows[hit]], truth[matched[rows[hit]]], name)
-        means = {term: float(np.nanmean(terms[term])) if np.isfinite(terms[term]).any() else np.nan for term in ("trans_err", "vel_err")}
+        means = {
+            term: float(np.nanmean(terms[term])) if np.isfinite(terms[term]).any() else np.nan
+            for term in ("trans_err", "vel_err")
+        }
         sizes = {"labels": int(wanted.sum()), "objects": len(np.unique(instances[wanted]))}
         classes[name] = {"ap": _curves(found.scores[rows], hit, sizes["labels"])[0], **means, **sizes}
     return {"classes": classes, "mean_ap": float(np.mean([row["ap"] for row in classes.values()] or np.nan))}

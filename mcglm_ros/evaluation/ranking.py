@@ -16,7 +16,9 @@ CERTAIN_SHARES = np.linspace(0.05, 0.95, 19)
 def accurate_by(matched: Matched) -> dict[str, Array]:
     """Both criteria. A false detection is inaccurate."""
     a, b = matched.evidence.boxes[matched.hit], matched.truth[matched.hit]
-    height = np.minimum(a[:, 2] + a[:, 5] / 2, b[:, 2] + b[:, 5] / 2) - np.maximum(a[:, 2] - a[:, 5] / 2, b[:, 2] - b[:, 5] / 2)
+    height = np.minimum(a[:, 2] + a[:, 5] / 2, b[:, 2] + b[:, 5] / 2) - np.maximum(
+        a[:, 2] - a[:, 5] / 2, b[:, 2] - b[:, 5] / 2
+    )
     shared = footprint_overlap(a, b) * height.clip(min=0)
     accurate = {"distance": np.zeros(len(matched), bool), "iou": np.zeros(len(matched), bool)}
     accurate["distance"][matched.hit] = np.hypot(*(a - b)[:, :2].T) <= ACCURATE_DISTANCE_M
@@ -32,7 +34,9 @@ def position_sigma(covariances: Array) -> Array:
 def auroc(uncertainty: Array, accurate: Array) -> float:
     """The chance that an inaccurate box is more uncertain than an accurate one."""
     bad, good = int((~accurate).sum()), int(accurate.sum())
-    return float((rankdata(uncertainty)[~accurate].sum() - bad * (bad + 1) / 2) / (bad * good)) if bad and good else np.nan
+    return (
+        float((rankdata(uncertainty)[~accurate].sum() - bad * (bad + 1) / 2) / (bad * good)) if bad and good else np.nan
+    )
 
 
 def threshold_curves(uncertainty: Array, accurate: Array) -> dict[str, Any]:
@@ -40,7 +44,10 @@ def threshold_curves(uncertainty: Array, accurate: Array) -> dict[str, Any]:
     thresholds = np.quantile(uncertainty, CERTAIN_SHARES)
     certain = uncertainty <= thresholds[:, None]
     good, bad = (certain & accurate).sum(axis=1), (~certain & ~accurate).sum(axis=1)
-    curves = {"p_accurate_certain": good / certain.sum(axis=1), "p_uncertain_inaccurate": bad / max((~accurate).sum(), 1)}
+    curves = {
+        "p_accurate_certain": good / certain.sum(axis=1),
+        "p_uncertain_inaccurate": bad / max((~accurate).sum(), 1),
+    }
     return {"certain_share": CERTAIN_SHARES, "thresholds": thresholds, **curves, "avu": (good + bad) / len(accurate)}
 
 
@@ -49,4 +56,6 @@ def ranking_summary(uncertainty: Array, matched: Matched, accurate: dict[str, Ar
     curves, middle = threshold_curves(uncertainty, accurate["iou"]), len(CERTAIN_SHARES) // 2
     summary = {"auroc": auroc(uncertainty[matched.hit], accurate["distance"][matched.hit])}
     summary["auroc_with_false_boxes"] = auroc(uncertainty, accurate["distance"])
-    return summary | {name: float(curves[name][middle]) for name in ("p_accurate_certain", "p_uncertain_inaccurate", "avu")}
+    return summary | {
+        name: float(curves[name][middle]) for name in ("p_accurate_certain", "p_uncertain_inaccurate", "avu")
+    }

@@ -25,7 +25,9 @@ def interval(statistic: Callable[[Array], float], drives: Array) -> list[float]:
         return [np.nan, np.nan]
     draws = np.random.default_rng(0).integers(len(members), size=(RESAMPLES, len(members)))
     values = np.array([statistic(np.concatenate([members[index] for index in draw])) for draw in draws])
-    return list(np.percentile(values[np.isfinite(values)], [2.5, 97.5])) if np.isfinite(values).any() else [np.nan, np.nan]
+    return (
+        list(np.percentile(values[np.isfinite(values)], [2.5, 97.5])) if np.isfinite(values).any() else [np.nan, np.nan]
+    )
 
 
 def estimate(statistic: Callable[[Array], float], drives: Array) -> dict[str, Any]:
@@ -34,7 +36,10 @@ def estimate(statistic: Callable[[Array], float], drives: Array) -> dict[str, An
 
 def gaussian_nll(hits: Matched, covariances: Array, dimensions: int) -> Array:
     """Of each box's first `dimensions` values, in nats, with no allowance for outliers."""
-    errors, block = box_errors(hits.evidence.boxes, hits.truth)[:, :dimensions], covariances[:, :dimensions, :dimensions]
+    errors, block = (
+        box_errors(hits.evidence.boxes, hits.truth)[:, :dimensions],
+        covariances[:, :dimensions, :dimensions],
+    )
     return np.asarray((squared_distances(errors, block) + np.linalg.slogdet(2 * np.pi * block)[1]) / 2)
 
 
@@ -66,7 +71,11 @@ def reliability(hits: Matched, covariances: Array, maps: Calibration) -> dict[st
     """Calibration curves and areas for the Gaussian, or through the isotonic maps if `maps` has them."""
     z, radii = standardised(hits.evidence.boxes, hits.errors(), covariances)
     isotonic = "error_quantiles" in maps.tensors
-    cdf = np.stack([np.interp(z[:, d], maps.error_quantile(d, LEVELS), LEVELS) for d in range(9)], axis=1) if isotonic else ndtr(z)
+    cdf = (
+        np.stack([np.interp(z[:, d], maps.error_quantile(d, LEVELS), LEVELS) for d in range(9)], axis=1)
+        if isotonic
+        else ndtr(z)
+    )
 
     def curves(rows: Array, group: slice) -> Array:
         return np.stack([coverage_curve(column) for column in cdf[rows, group].T])
@@ -93,7 +102,11 @@ def score_reliability(probabilities: Array, hit: Array, drives: Array) -> dict[s
         return float(np.abs(np.bincount(bins[rows], probabilities[rows] - hit[rows])).sum() / len(rows))
 
     used = np.unique(bins)
-    return {"ece": estimate(ece, drives), "stated": [probabilities[bins == b].mean() for b in used], "observed": [hit[bins == b].mean() for b in used]}
+    return {
+        "ece": estimate(ece, drives),
+        "stated": [probabilities[bins == b].mean() for b in used],
+        "observed": [hit[bins == b].mean() for b in used],
+    }
 
 
 def binned(values: Array, by: Array, bins: int = 8) -> dict[str, list[float]]:

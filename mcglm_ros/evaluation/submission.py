@@ -66,10 +66,15 @@ def read_results(path: Path) -> dict[str, WorldBoxes]:
         for sample, entries in json.loads(path.read_bytes())["results"].items():
             boxes = np.zeros((len(entries), 9))
             for box, entry in zip(boxes, entries):
-                pose, (width, length, height) = pose_from_quaternion(entry["translation"], entry["rotation"]), entry["size"]
+                pose, (width, length, height) = (
+                    pose_from_quaternion(entry["translation"], entry["rotation"]),
+                    entry["size"],
+                )
                 box[:] = *pose[:3, 3], length, width, height, np.arctan2(pose[1, 0], pose[0, 0]), *entry["velocity"]
             columns = ("detection_name", str), ("detection_score", float), ("attribute_name", str)
-            results[sample] = WorldBoxes(boxes, *(np.array([entry[key] for entry in entries], kind) for key, kind in columns))
+            results[sample] = WorldBoxes(
+                boxes, *(np.array([entry[key] for entry in entries], kind) for key, kind in columns)
+            )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a nuScenes results file: {error!r}") from error
     return results

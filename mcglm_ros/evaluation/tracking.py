@@ -1,5 +1,7 @@
 """What a user gains: a constant-velocity Kalman filter over the matched boxes of each object."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from mcglm_ros.calibration.residuals import squared_distances
@@ -15,11 +17,14 @@ def _filter(steps: list[Array], stamps: Array, measured: Array, noise: Array, de
     """Positions and their covariances after each update. steps[i] holds the i-th row of every track that has one."""
     positions, covariances = np.zeros((len(measured), 2)), np.zeros((len(measured), 2, 2))
     state, covariance = measured[steps[0], :, None], noise[steps[0]]
-    for before, rows in zip(steps, steps[1:]):
+    for before, rows in pairwise(steps):
         dt = (stamps[rows] - stamps[before[: len(rows)]])[:, None, None]
         motion = np.eye(4) + dt * np.eye(4, k=2)
         process = density * np.kron(np.block([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]), np.eye(2))
-        state, covariance = motion @ state[: len(rows)], motion @ covariance[: len(rows)] @ motion.transpose(0, 2, 1) + process
+        state, covariance = (
+            motion @ state[: len(rows)],
+            motion @ covariance[: len(rows)] @ motion.transpose(0, 2, 1) + process,
+        )
         gain = covariance @ np.linalg.inv(covariance + noise[rows])
         state, covariance = state + gain @ (measured[rows, :, None] - state), covariance - gain @ covariance
         positions[rows], covariances[rows] = state[:, :2, 0], covariance[:, :2, :2]
@@ -40,14 +45,20 @@ def track(outcomes: Outcomes, covariances: Array) -> dict[str, float] | None:
     stamps = np.array([frame.stamp for frame in outcomes.frames])[matched.frames]
     turn = np.kron(np.eye(2), poses[:, :2, :2])
     measured = (turn @ matched.evidence.boxes[:, STATE, None])[..., 0]
-    measured[:, :2], truth = ((poses[:, :2, :3] @ b[:, :3, None])[..., 0] + poses[:, :2, 3] for b in (matched.evidence.boxes, matched.truth))
+    measured[:, :2], truth = (
+        (poses[:, :2, :3] @ b[:, :3, None])[..., 0] + poses[:, :2, 3] for b in (matched.evidence.boxes, matched.truth)
+    )
     noise, scored = turn @ covariances[:, STATE][:, :, STATE] @ turn.transpose(0, 2, 1), np.concatenate(steps[1:])
 
     def run(density: float) -> dict[str, float]:
         positions, spreads = _filter(steps, stamps, measured, noise, density)
         errors = (positions - truth)[scored]
         nees = float(squared_distances(errors, spreads[scored]).mean())
-        return {"position_error_m": float(np.sqrt((errors**2).sum(axis=1).mean())), "nees": nees, "acceleration_density": density}
+        return {
+            "position_error_m": float(np.sqrt((errors**2).sum(axis=1).mean())),
+            "nees": nees,
+            "acceleration_density": density,
+        }
 
     unfiltered = float(np.sqrt(((measured[:, :2] - truth)[scored] ** 2).sum(axis=1).mean()))
     best = min(map(run, ACCELERATION_DENSITIES), key=lambda result: result["position_error_m"])

@@ -7,7 +7,14 @@ import numpy as np
 from mcglm_ros.calibration.calibration import Calibration, well_conditioned
 from mcglm_ros.calibration.isotonic import CONFIDENCES
 from mcglm_ros.evaluation.ranking import accurate_by, auroc, position_sigma, ranking_summary, threshold_curves
-from mcglm_ros.evaluation.reliability import best_constant, binned, covariance_summary, estimate, reliability, score_reliability
+from mcglm_ros.evaluation.reliability import (
+    best_constant,
+    binned,
+    covariance_summary,
+    estimate,
+    reliability,
+    score_reliability,
+)
 from mcglm_ros.evaluation.tracking import track
 from mcglm_ros.geometry import wrap_angle
 from mcglm_ros.outcomes import Outcomes
@@ -30,7 +37,9 @@ def uncertainty_metrics(outcomes: Outcomes, calibration: Calibration, main: str)
     covariances[CONSTANT] = best_constant(hits, evidence.labels)
     blind = evidence.spans == 0  # the constant, too, must know that there is no velocity estimate
     covariances[CONSTANT][blind, 7:, 7:] = covariances[main][blind, 7:, 7:]
-    rankings = {name: position_sigma(values) for name, values in covariances.items()} | {"score alone": 1 - evidence.scores}
+    rankings = {name: position_sigma(values) for name, values in covariances.items()} | {
+        "score alone": 1 - evidence.scores
+    }
 
     methods: dict[str, dict[str, float]] = {}
     for name, ranking in rankings.items():
@@ -60,7 +69,9 @@ def uncertainty_metrics(outcomes: Outcomes, calibration: Calibration, main: str)
             for name, sigma in epistemic_sigmas.items()
         },
         "auroc": {name: auroc_of(name) for name in (main, "score alone")},
-        "curves": {by: {name: threshold_curves(r, good) for name, r in rankings.items()} for by, good in accurate.items()},
+        "curves": {
+            by: {name: threshold_curves(r, good) for name, r in rankings.items()} for by, good in accurate.items()
+        },
         "confidences": CONFIDENCES,
         "reliability": {
             "before": reliability(hits, covariances["uncalibrated"][hit], Calibration()),
@@ -71,6 +82,9 @@ def uncertainty_metrics(outcomes: Outcomes, calibration: Calibration, main: str)
             name: score_reliability(values[scored], hit[scored], matched.drives[scored])
             for name, values in (("before", evidence.scores), ("after", calibration.probability(evidence.scores)))
         },
-        "sigma_by": {"range (m)": binned(spread, hits.evidence.ranges), "points": binned(spread, hits.evidence.point_counts)},
+        "sigma_by": {
+            "range (m)": binned(spread, hits.evidence.ranges),
+            "points": binned(spread, hits.evidence.point_counts),
+        },
         "kalman_filter": {name: result for name in (main, CONSTANT) if (result := track(outcomes, covariances[name]))},
     }

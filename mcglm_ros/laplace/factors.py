@@ -52,7 +52,9 @@ def best_prior_precision(factors: dict[str, Kronecker], model: CenterPoint) -> f
     """The maximum of the Laplace marginal likelihood: precision * |weights|^2 = sum of e / (e + precision)."""
     matrices = weight_matrices(model)
     norm = sum(float(matrices[name].double().square().sum()) for name in factors)
-    spectra = [[torch.linalg.eigvalsh(m.double().cpu()).clamp(min=0).flatten() for m in (f.a, f.g)] for f in factors.values()]
+    spectra = [
+        [torch.linalg.eigvalsh(m.double().cpu()).clamp(min=0).flatten() for m in (f.a, f.g)] for f in factors.values()
+    ]
     eigenvalues = torch.cat([torch.outer(a, g).flatten() for a, g in spectra])
     low, high = -6.0, 9.0
     for _ in range(40):

@@ -38,20 +38,32 @@ class Fisher:
         matrices = weight_matrices(model)
         shapes: dict[str, tuple[int, ...]] = {"boxes": ()}
         for name in self.names:
-            (outputs, inputs), blocks = matrices[name].shape, model.task_heads[0].branches if name.endswith("hidden") else 1
-            shapes |= {f"{name}.a": (inputs, inputs), f"{name}.g": (blocks, outputs // blocks, outputs // blocks), f"{name}.energy": ()}
+            (outputs, inputs), blocks = (
+                matrices[name].shape,
+                model.task_heads[0].branches if name.endswith("hidden") else 1,
+            )
+            shapes |= {
+                f"{name}.a": (inputs, inputs),
+                f"{name}.g": (blocks, outputs // blocks, outputs // blocks),
+                f"{name}.energy": (),
+            }
         self.sums = {key: torch.zeros(shape, dtype=torch.float64, device=model.device) for key, shape in shapes.items()}
 
     def _add_inputs(self, name: str, rows: Tensor, energy: Tensor) -> None:
         """Only the blocks on and below the diagonal are filled: half the work."""
         total = self.sums[f"{name}.a"]
-        rows = torch.nn.functional.pad(rows.double(), (0, len(total) - rows.shape[1]), value=1.0) * energy.double().sqrt()[:, None]
+        rows = (
+            torch.nn.functional.pad(rows.double(), (0, len(total) - rows.shape[1]), value=1.0)
+            * energy.double().sqrt()[:, None]
+        )
         for start in range(0, len(total), COLUMN_BLOCK):
             stop = start + COLUMN_BLOCK
             total[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
         self.sums[f"{name}.energy"] += energy.double().sum()
 
-    def _add_conv(self, name: str, feature_map: Tensor, squares: Tensor, gradients: Tensor, block_of_output: Tensor) -> None:
+    def _add_conv(
+        self, name: str, feature_map: Tensor, squares: Tensor, gradients: Tensor, block_of_output: Tensor
+    ) -> None:
         sites, inverse = squares.unique(return_inverse=True)
         g = gradients.flatten(1, 2).double()
         energy = g.new_zeros(len(sites)).index_add_(0, inverse.flatten(), g.square().sum(dim=(0, 2)))
@@ -67,7 +79,9 @@ class Fisher:
             if not len(cells):
                 continue
             features, branch = task.branch_features(seen.shared, cells), task.branch_of_output
-            hidden, shared = (g * precision_root[:, None, None, None] for g in head_jacobians(task, seen.shared, cells, features))
+            hidden, shared = (
+                g * precision_root[:, None, None, None] for g in head_jacobians(task, seen.shared, cells, features)
+            )
             self._add_conv(f"tasks.{t}.hidden", seen.shared, around(cells, seen.shared), hidden, branch)
             for b in range(task.branches):
                 self._add_inputs(f"tasks.{t}.out.{b}", features[:, :, b].flatten(1), features.new_ones(len(cells)))
@@ -80,7 +94,9 @@ class Fisher:
             if self.trunk:
                 self._add_trunk(seen, cells_by_task, precision_root, torch.Generator().manual_seed(seed))
 
-    def _add_trunk(self, seen: Pass, cells_by_task: list[Tensor], precision_root: Tensor, generator: torch.Generator) -> None:
+    def _add_trunk(
+        self, seen: Pass, cells_by_task: list[Tensor], precision_root: Tensor, generator: torch.Generator
+    ) -> None:
         """One backward pass with a random sign on every output, which leaves g g^T unbiased."""
         with torch.enable_grad():
             shared, recorded = differentiable_pass(self.model, self.model.canvas(seen.voxels), self.trunk)
@@ -93,7 +109,9 @@ class Fisher:
             self.sums[f"{name}.g"] += g.T @ g
             if (share := energy.sum() / TRUNK_POSITIONS) > 0:
                 marks = (torch.arange(TRUNK_POSITIONS) + torch.rand(1, generator=generator)).to(share) * share
-                positions, repeats = torch.searchsorted(energy.cumsum(0), marks).clamp(max=len(g) - 1).unique(return_counts=True)
+                positions, repeats = (
+                    torch.searchsorted(energy.cumsum(0), marks).clamp(max=len(g) - 1).unique(return_counts=True)
+                )
                 self._add_inputs(name, input_rows(self.trunk[name], x, positions), repeats * share)
 
     def factors(self, scale: float = 1.0) -> dict[str, Kronecker]:
@@ -101,5 +119,7 @@ class Fisher:
         factors = {}
         for name in self.names:
             lower = self.sums[f"{name}.a"].tril() / self.sums[f"{name}.energy"].clamp(min=1e-300)
-            factors[name] = Kronecker((lower + lower.tril(-1).T).float().cpu(), (scale * self.sums[f"{name}.g"]).float().cpu())
+            factors[name] = Kronecker(
+                (lower + lower.tril(-1).T).float().cpu(), (scale * self.sums[f"{name}.g"]).float().cpu()
+            )
         return factors

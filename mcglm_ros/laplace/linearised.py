@@ -45,7 +45,9 @@ def _contract(kernel: Tensor, gradients: Tensor, root_g: Tensor) -> Tensor:
 class Linearised:
     """`k` is None for the exact covariance. The draws are made once, so the same cloud gives the same answer."""
 
-    def __init__(self, model: CenterPoint, layers: dict[str, LayerPosterior], k: int | None, generator: torch.Generator) -> None:
+    def __init__(
+        self, model: CenterPoint, layers: dict[str, LayerPosterior], k: int | None, generator: torch.Generator
+    ) -> None:
         self.model, self.k = model, k
 
         def ready(tensor: Tensor) -> Tensor:
@@ -64,19 +66,27 @@ class Linearised:
             hidden, outs = layers[f"tasks.{t}.hidden"], [layers[f"tasks.{t}.out.{b}"] for b in range(task.branches)]
             out_g = torch.block_diag(*(out.root_g[0] @ out.root_g[0].T for out in outs))
             hidden_g = hidden.root_g[list(model.config.branch_of_output)]
-            self.tasks.append(tuple(map(ready, (hidden.root_a, hidden_g, torch.stack([out.root_a for out in outs]), out_g))))
+            self.tasks.append(
+                tuple(map(ready, (hidden.root_a, hidden_g, torch.stack([out.root_a for out in outs]), out_g)))
+            )
 
         self.trunk = {name: layer for name, layer in model.trunk_layers().items() if name in layers}
         if k is None:
-            self.trunk_roots = {name: (ready(layers[name].root_a), ready(layers[name].root_g[0])) for name in self.trunk}
+            self.trunk_roots = {
+                name: (ready(layers[name].root_a), ready(layers[name].root_g[0])) for name in self.trunk
+            }
         else:
-            self.trunk_draws = {name: ready(as_weight(layer, layers[name].draws(k, generator))) for name, layer in self.trunk.items()}
+            self.trunk_draws = {
+                name: ready(as_weight(layer, layers[name].draws(k, generator))) for name, layer in self.trunk.items()
+            }
 
     def __call__(self, seen: Pass) -> Tensor:
         """[boxes, 9, 9] in float64, for a pass with at least one box."""
         parts, gradients, done = [], [], 0
         batch = GPU_BOX_BATCH if seen.shared.is_cuda else CPU_BOX_BATCH
-        kernels = torch.cat([_kernel(seen.neck, cells, 2, self.shared_a) for cells in seen.joined("cells").split(4 * batch)])
+        kernels = torch.cat(
+            [_kernel(seen.neck, cells, 2, self.shared_a) for cells in seen.joined("cells").split(4 * batch)]
+        )
         for task, found, (hidden_a, hidden_g, out_a, out_g) in zip(self.model.task_heads, seen.tasks, self.tasks):
             branch = task.branch_of_output
             for start in range(0, len(found.cells), batch):
@@ -85,13 +95,19 @@ class Linearised:
                 shared = _contract(kernels[done : (done := done + len(cells))], through_shared, self.shared_g)
                 hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a), through_hidden, hidden_g)
                 r = torch.baddbmm(out_a[:, -1:], features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
-                parts.append(shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g)
+                parts.append(
+                    shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g
+                )
                 if self.trunk:
                     gradients.append(through_shared)
 
         raw = torch.cat(parts)
         if self.trunk:
-            raw += self._exact_trunk(seen) if self.k is None else self._sampled_trunk(seen, torch.cat(gradients, dim=1), self.k)
+            raw += (
+                self._exact_trunk(seen)
+                if self.k is None
+                else self._sampled_trunk(seen, torch.cat(gradients, dim=1), self.k)
+            )
         jacobian = decode_jacobian(seen.joined("raw"), seen.joined("boxes"), self.model.config).double()
         return jacobian @ raw.double() @ jacobian.mT
 
@@ -118,7 +134,9 @@ class Linearised:
                 for (name, (x, _)), gradient in zip(recorded.items(), gradients):
                     (root_a, root_g), g = self.trunk_roots[name], output_rows(self.trunk[name], gradient)
                     positions = g.any(dim=1).nonzero()[:, 0]
-                    whitened.append(((g[positions] @ root_g).T @ input_rows(self.trunk[name], x, positions) @ root_a).flatten())
+                    whitened.append(
+                        ((g[positions] @ root_g).T @ input_rows(self.trunk[name], x, positions) @ root_a).flatten()
+                    )
                 rows.append(torch.cat(whitened))
             jacobian = torch.stack(rows)
             covariances.append(jacobian @ jacobian.T)

@@ -19,7 +19,15 @@ MAX_DRAWN_WEIGHTS = 250_000_000
 Method = Callable[[Pass], Tensor]
 
 
-def make_method(name: str, model: CenterPoint, layers: dict[str, LayerPosterior], k: int, seed: int = 0, step: float = PAPER_STEP, dtype: torch.dtype = torch.float64) -> Method:
+def make_method(
+    name: str,
+    model: CenterPoint,
+    layers: dict[str, LayerPosterior],
+    k: int,
+    seed: int = 0,
+    step: float = PAPER_STEP,
+    dtype: torch.dtype = torch.float64,
+) -> Method:
     """`step` and `dtype` are those of `finite-difference`."""
     generator = torch.Generator().manual_seed(seed)
     if name == "exact":

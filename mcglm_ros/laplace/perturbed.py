@@ -54,7 +54,9 @@ class Perturbed:
         self.model, self.step, self.dtype = model, step, dtype
         self.matrices = {name: matrix.to(dtype) for name, matrix in weight_matrices(model).items()}
         # The first pass is the unperturbed one.
-        self.draws = {name: torch.cat([torch.zeros_like(d[:1]), d]).float().to(model.device) for name, d in draws.items()}
+        self.draws = {
+            name: torch.cat([torch.zeros_like(d[:1]), d]).float().to(model.device) for name, d in draws.items()
+        }
         self.has_trunk = any(name in draws for name in model.trunk_layers())
 
     def __call__(self, seen: Pass) -> Tensor:
@@ -63,9 +65,15 @@ class Perturbed:
         squares, passes = around(cells, seen.shared, 2), []
         batch = 1 if self.has_trunk else PASS_BATCH
         for start in range(0, len(self.draws["shared"]), batch):
-            weights = {name: self.matrices[name] + self.step * d[start : start + batch].to(self.dtype) for name, d in self.draws.items()}
+            weights = {
+                name: self.matrices[name] + self.step * d[start : start + batch].to(self.dtype)
+                for name, d in self.draws.items()
+            }
             neck = self._neck(seen, weights) if self.has_trunk else seen.neck
-            shared = _affine(conv_inputs(neck, squares).to(self.dtype)[None], weights["shared"]).relu() * (squares >= 0)[..., None]
+            shared = (
+                _affine(conv_inputs(neck, squares).to(self.dtype)[None], weights["shared"]).relu()
+                * (squares >= 0)[..., None]
+            )
             raw = self._branches(seen, shared, weights)
             passes.append(decode(raw, cells, seen.shared.shape[-1], self.model.config).double())
         boxes = torch.cat(passes)
@@ -75,7 +83,9 @@ class Perturbed:
         def run(name: str, layer: Layer, x: Tensor) -> Tensor:
             if name not in weights:
                 return layer.forward(x)
-            return layer.convolve(x.to(self.dtype), as_weight(layer, weights[name][0]), layer.bias.to(self.dtype)).relu_()
+            return layer.convolve(
+                x.to(self.dtype), as_weight(layer, weights[name][0]), layer.bias.to(self.dtype)
+            ).relu_()
 
         return self.model.trunk(self.model.canvas(seen.voxels), run)
 
@@ -86,7 +96,12 @@ class Perturbed:
         by_task = windows.split([len(found.cells) for found in seen.tasks], dim=1)
         for t, (task, found, rows) in enumerate(zip(self.model.task_heads, seen.tasks, by_task)):
             if len(found.cells):
-                hidden = _affine(rows, weights[f"tasks.{t}.hidden"]).relu() * (around(found.cells, seen.shared) >= 0)[..., None]
+                hidden = (
+                    _affine(rows, weights[f"tasks.{t}.hidden"]).relu()
+                    * (around(found.cells, seen.shared) >= 0)[..., None]
+                )
                 branches = enumerate(hidden.chunk(task.branches, dim=-1))
-                outputs.append(torch.cat([_affine(h.flatten(2), weights[f"tasks.{t}.out.{b}"]) for b, h in branches], dim=-1))
+                outputs.append(
+                    torch.cat([_affine(h.flatten(2), weights[f"tasks.{t}.out.{b}"]) for b, h in branches], dim=-1)
+                )
         return torch.cat(outputs, dim=1)

@@ -33,7 +33,9 @@ def output_rows(layer: Layer, y: Tensor) -> Tensor:
     return y[0].unflatten(2, (-1, size)).unflatten(1, (-1, size)).permute(1, 3, 2, 4, 0).flatten(2).flatten(0, 1)
 
 
-def differentiable_pass(model: CenterPoint, canvas: Tensor, names: Collection[str]) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor]]]:
+def differentiable_pass(
+    model: CenterPoint, canvas: Tensor, names: Collection[str]
+) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor]]]:
     """The shared conv's output, with a graph back to the named layers; and their inputs and pre-activations."""
     recorded = {}
 

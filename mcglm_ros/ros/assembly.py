@@ -45,7 +45,9 @@ class Assembler:
         self.sweeps = settings.sweeps or config.sweeps
         self._fixed = (frame_name(settings.fixed_frame),) if settings.fixed_frame else FIXED_FRAMES
         self._base = (frame_name(settings.base_frame),) if settings.base_frame else BASE_FRAMES
-        self._stated = stated_mount(settings.sensor_height_m, settings.sensor_roll_deg, settings.sensor_pitch_deg, settings.sensor_yaw_deg)
+        self._stated = stated_mount(
+            settings.sensor_height_m, settings.sensor_roll_deg, settings.sensor_pitch_deg, settings.sensor_yaw_deg
+        )
 
     def _older(self, cloud: Cloud, fixed: str, frame: str) -> Sweep:
         if fixed not in cloud.placed:
@@ -68,7 +70,9 @@ class Assembler:
             sweeps += [self._older(cloud, fixed, frame) for cloud in clouds[1:]]
         elif self.sweeps > 1 and (len(clouds) > 1 or not fixed):
             when = " at the cloud's stamp" if fixed else ""
-            warnings.append(f"no tf from '{frame}' to {fixed or ' or '.join(self._fixed)}{when}: single sweeps, no velocity")
+            warnings.append(
+                f"no tf from '{frame}' to {fixed or ' or '.join(self._fixed)}{when}: single sweeps, no velocity"
+            )
 
         mount, mounting = self._stated, "parameters"
         if mount is None:

@@ -61,10 +61,21 @@ class Health:
             problems = sorted(self._problems.values(), key=lambda problem: problem[0], reverse=True)
             values: dict[str, object] = self._facts | dict(self._counts)
             if self._latencies:
-                values |= {f"latency_p{p}_ms": value for p, value in zip((50, 90, 99), np.percentile(self._latencies, (50, 90, 99)))}
+                values |= {
+                    f"latency_p{p}_ms": value
+                    for p, value in zip((50, 90, 99), np.percentile(self._latencies, (50, 90, 99)))
+                }
             for key, times in zip(("input_rate_hz", "output_rate_hz"), self._times.values()):
                 recent = [moment for moment in times if moment > now - RATE_WINDOW_S]
                 values[key] = (len(recent) - 1) / max(recent[-1] - recent[0], 1e-3) if len(recent) > 1 else 0.0
-        pairs = [KeyValue(key=key, value=f"{value:.1f}" if isinstance(value, float) else str(value)) for key, value in values.items()]
-        level, message = problems[0][0] if problems else DiagnosticStatus.OK, "; ".join(problem[1] for problem in problems) or "OK"
-        return DiagnosticStatus(level=level, name=name, message=message, hardware_id=str(values["device"]), values=pairs)
+        pairs = [
+            KeyValue(key=key, value=f"{value:.1f}" if isinstance(value, float) else str(value))
+            for key, value in values.items()
+        ]
+        level, message = (
+            problems[0][0] if problems else DiagnosticStatus.OK,
+            "; ".join(problem[1] for problem in problems) or "OK",
+        )
+        return DiagnosticStatus(
+            level=level, name=name, message=message, hardware_id=str(values["device"]), values=pairs
+        )

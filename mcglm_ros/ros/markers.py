@@ -18,9 +18,14 @@ from mcglm_ros.ros.parameters import Settings
 SIZE_LIMITS_M = (0.02, 200.0)  # RViz complains of a zero scale, and a huge one hides the scene
 MAX_WEDGE = 1.4  # radians to each side
 TEXT_HEIGHT_M = 0.6
-# A flat triangle that is seen from both sides; its marker's scale makes it a wedge.
-_WEDGE = [Point(x=x, y=y) for x, y in ((0.0, 0.0), (1.0, -1.0), (1.0, 1.0), (0.0, 0.0), (1.0, 1.0), (1.0, -1.0))]
-_TYPES = {"boxes": Marker.CUBE, "ellipses": Marker.CYLINDER, "headings": Marker.TRIANGLE_LIST, "labels": Marker.TEXT_VIEW_FACING}
+# A flat triangle; its marker's scale makes it a wedge.
+_WEDGE = [Point(x=x, y=y) for x, y in ((0.0, 0.0), (1.0, -1.0), (1.0, 1.0))]
+_TYPES = {
+    "boxes": Marker.CUBE,
+    "ellipses": Marker.CYLINDER,
+    "headings": Marker.TRIANGLE_LIST,
+    "labels": Marker.TEXT_VIEW_FACING,
+}
 
 
 def _colour(rgb: tuple[float, float, float], alpha: float) -> ColorRGBA:
@@ -51,11 +56,17 @@ class MarkerMessages:
         return {
             "boxes": (boxes[:, :3], boxes[:, 6], boxes[:, 3:6]),
             "ellipses": (roofs + (0, 0, 0.06), angles, np.column_stack([diameters, np.full(count, 0.04)])),
-            "headings": (roofs + (0, 0, 0.02), boxes[:, 6], np.column_stack([reach * np.cos(half), reach * np.sin(half), np.ones(count)])),
+            "headings": (
+                roofs + (0, 0, 0.02),
+                boxes[:, 6],
+                np.column_stack([reach * np.cos(half), reach * np.sin(half), np.ones(count)]),
+            ),
             "labels": (roofs + (0, 0, 0.9), np.zeros(count), np.full((count, 3), TEXT_HEIGHT_M)),
         }
 
-    def __call__(self, found: Detections, pose: Array, header: Header, settings: Settings, latency_s: float) -> MarkerArray:
+    def __call__(
+        self, found: Detections, pose: Array, header: Header, settings: Settings, latency_s: float
+    ) -> MarkerArray:
         found = found[found.scores >= settings.marker_min_score]
         seconds, rest = divmod(max(settings.marker_lifetime_s, 2 * latency_s), 1)
         lifetime, names = Duration(sec=int(seconds), nanosec=int(rest * 1e9)), found.labels.tolist()
@@ -64,8 +75,13 @@ class MarkerMessages:
             if space == "labels" and not settings.marker_labels:
                 continue
             pool, colours = self._pools[space], self._colours[space]
-            pool += [Marker(ns=space, id=i, type=_TYPES[space], points=_WEDGE * (space == "headings")) for i in range(len(pool), len(found))]
-            for marker, name, row, size in zip(pool, names, pose_rows(pose, centres, yaws).tolist(), scales.clip(*SIZE_LIMITS_M).tolist()):
+            pool += [
+                Marker(ns=space, id=i, type=_TYPES[space], points=_WEDGE * (space == "headings"))
+                for i in range(len(pool), len(found))
+            ]
+            for marker, name, row, size in zip(
+                pool, names, pose_rows(pose, centres, yaws).tolist(), scales.clip(*SIZE_LIMITS_M).tolist()
+            ):
                 marker.header, marker.lifetime, marker.color = header, lifetime, colours[name]
                 set_pose(marker.pose, row)
                 marker.scale.x, marker.scale.y, marker.scale.z = size

@@ -1,5 +1,6 @@
 """Detections as ROS messages. They come in the model's level frame, with the pose that takes them to the output's."""
 
+import math
 from array import array
 
 import numpy as np
@@ -18,10 +19,15 @@ _POSE_SLOTS = [0, 1, 2, 5]
 
 
 def _object_fields() -> list[PointField]:
-    layout = [(name, PointField.FLOAT32, 1) for name in (*BOX_FIELDS, "score", "probability")] + [("label", PointField.UINT32, 1)]
+    layout = [(name, PointField.FLOAT32, 1) for name in (*BOX_FIELDS, "score", "probability")] + [
+        ("label", PointField.UINT32, 1)
+    ]
     layout += [("covariance", PointField.FLOAT64, 81), ("epistemic", PointField.FLOAT64, 81)]
     offsets = np.cumsum([0] + [count * (8 if kind == PointField.FLOAT64 else 4) for _, kind, count in layout]).tolist()
-    return [PointField(name=name, offset=offset, datatype=kind, count=count) for (name, kind, count), offset in zip(layout, offsets)]
+    return [
+        PointField(name=name, offset=offset, datatype=kind, count=count)
+        for (name, kind, count), offset in zip(layout, offsets)
+    ]
 
 
 OBJECT_FIELDS = _object_fields()
@@ -36,7 +42,9 @@ def set_pose(pose: Pose, row: list[float]) -> None:
 def pose_covariances(covariances: Array, pose: Array) -> Array:
     """[n, 6, 6] over x, y, z and the rotations about the output frame's axes."""
     level = np.tile(np.eye(6) * TILT_SIGMA**2, (len(covariances), 1, 1))
-    level[:, np.array(_POSE_SLOTS)[:, None], _POSE_SLOTS] = covariances[:, np.array(_POSE_VALUES)[:, None], _POSE_VALUES]
+    level[:, np.array(_POSE_SLOTS)[:, None], _POSE_SLOTS] = covariances[
+        :, np.array(_POSE_VALUES)[:, None], _POSE_VALUES
+    ]
     rotation = np.kron(np.eye(2), pose[:3, :3])
     turned = rotation @ level @ rotation.T
     return np.asarray((turned + turned.transpose(0, 2, 1)) / 2)
@@ -52,7 +60,9 @@ class DetectionMessages:
         self._pool += [Detection3D(results=[ObjectHypothesisWithPose()]) for _ in range(len(found) - len(self._pool))]
         poses, sizes = pose_rows(pose, found.boxes[:, :3], found.boxes[:, 6]).tolist(), found.boxes[:, 3:6].tolist()
         covariances = pose_covariances(found.covariances, pose).reshape(-1, 36)
-        for item, label, score, row, size, covariance in zip(self._pool, found.labels.tolist(), found.scores.tolist(), poses, sizes, covariances):
+        for item, label, score, row, size, covariance in zip(
+            self._pool, found.labels.tolist(), found.scores.tolist(), poses, sizes, covariances
+        ):
             result, extent = item.results[0], item.bbox.size
             item.header, result.hypothesis.class_id, result.hypothesis.score = header, label, score
             set_pose(item.bbox.center, row)
@@ -64,8 +74,23 @@ class DetectionMessages:
 def objects_message(found: Detections, pose: Array, header: Header, classes: tuple[str, ...]) -> PointCloud2:
     found, count = found.moved(pose), len(found)
     labels = np.array([classes.index(label) for label in found.labels], "<u4")
-    parts = np.column_stack([found.boxes, found.scores, found.probabilities]).astype("<f4"), labels[:, None], found.covariances, found.epistemic
-    rows = np.concatenate([np.ascontiguousarray(part).reshape(count, np.prod(part.shape[1:])).view(np.uint8) for part in parts], axis=1)
-    cloud = PointCloud2(header=header, height=1, width=count, fields=OBJECT_FIELDS, point_step=OBJECT_STEP, row_step=OBJECT_STEP * count, is_dense=True)
+    parts = (
+        np.column_stack([found.boxes, found.scores, found.probabilities]).astype("<f4"),
+        labels[:, None],
+        found.covariances,
+        found.epistemic,
+    )
+    rows = np.concatenate(
+        [np.ascontiguousarray(part).reshape(count, math.prod(part.shape[1:])).view(np.uint8) for part in parts], axis=1
+    )
+    cloud = PointCloud2(
+        header=header,
+        height=1,
+        width=count,
+        fields=OBJECT_FIELDS,
+        point_step=OBJECT_STEP,
+        row_step=OBJECT_STEP * count,
+        is_dense=True,
+    )
     cloud.data = array("B", rows.tobytes())  # any other type is copied byte by byte on Humble
     return cloud

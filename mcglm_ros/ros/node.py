@@ -37,16 +37,22 @@ LOG_REPEAT_S = 30.0
 WARN, ERROR = DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 
-class DetectorNode(Node):  # type: ignore[misc]
+class DetectorNode(Node):
     """The executor's thread parses and keeps every cloud; the worker's runs the detector on the newest."""
 
-    def __init__(self, **options: object) -> None:
-        super().__init__("mcglm_detector", **options)
+    def __init__(self) -> None:
+        super().__init__("mcglm_detector")
         settings = self.settings = parameters.declare(self)
         if settings.threads:
             torch.set_num_threads(settings.threads)
         self.detector = Detector.load(
-            settings.model, settings.factors, config=settings.model_config, convention=settings.convention, device=settings.device, method=settings.method, k=settings.k
+            settings.model,
+            settings.factors,
+            config=settings.model_config,
+            convention=settings.convention,
+            device=settings.device,
+            method=settings.method,
+            k=settings.k,
         )
         config = self.detector.config
         self._classes = self._chosen_classes(settings)
@@ -54,8 +60,16 @@ class DetectorNode(Node):  # type: ignore[misc]
 
         self._assemble = Assembler(Poses(self), settings, config)
         self._history, self._intensity = History[Cloud](self._assemble.sweeps), IntensityScale(settings.intensity_scale)
-        self._detection_messages, self._marker_messages = DetectionMessages(), MarkerMessages(self.detector.calibration, config.classes)
-        facts = {"device": self.detector.model.device, "method": settings.method, "k": settings.k, "calibration": self.detector.calibration.state}
+        self._detection_messages, self._marker_messages = (
+            DetectionMessages(),
+            MarkerMessages(self.detector.calibration, config.classes),
+        )
+        facts = {
+            "device": self.detector.model.device,
+            "method": settings.method,
+            "k": settings.k,
+            "calibration": self.detector.calibration.state,
+        }
         self.health = Health(facts | {"classes": ",".join(config.classes)})
         self._logged: dict[str, float] = {}
 
@@ -68,7 +82,9 @@ class DetectorNode(Node):  # type: ignore[misc]
         self._input = CloudSubscription(self, settings.points_topic, self._on_cloud)
         self._every(QOS_CHECK_S, self._input.follow_publishers)
         self._every(DIAGNOSTICS_S, self._publish_diagnostics)
-        self.get_logger().info("ready: {method} on {device}, {calibration}, listening on {0}".format(self._input.topic, **facts))
+        self.get_logger().info(
+            "ready: {method} on {device}, {calibration}, listening on {0}".format(self._input.topic, **facts)
+        )
 
     def _every(self, period_s: float, callback: Callable[[], None]) -> None:
         """On the steady clock, which runs on while a bag is paused."""
@@ -112,7 +128,9 @@ class DetectorNode(Node):  # type: ignore[misc]
         self._problem(kind, ERROR, text)
 
     def _on_failure(self, error: Exception) -> None:
-        self._refuse("inference", str(error) if isinstance(error, InputError) else f"inference failed: {describe(error)}")
+        self._refuse(
+            "inference", str(error) if isinstance(error, InputError) else f"inference failed: {describe(error)}"
+        )
         error.__traceback__ = None  # its frames hold the failed pass's tensors
         torch.cuda.empty_cache()
 
@@ -121,7 +139,9 @@ class DetectorNode(Node):  # type: ignore[misc]
         queue_ms = 1e3 * (time.perf_counter() - newest.received) - newest.parse_ms
         scene = self._assemble(clouds)
         watch.lap("sweeps")
-        self.detector.score_threshold = settings.score_threshold if settings.score_threshold >= 0 else self.detector.config.score_threshold
+        self.detector.score_threshold = (
+            settings.score_threshold if settings.score_threshold >= 0 else self.detector.config.score_threshold
+        )
         found = self.detector.in_model_frame(scene.points)
         found = found[np.isin(found.labels, self._classes)]
         watch.lap("inference")
@@ -134,9 +154,16 @@ class DetectorNode(Node):  # type: ignore[misc]
         watch.lap("markers")
 
         stages = {"parse": newest.parse_ms, "queue": queue_ms} | watch.stages_ms | found.stages_ms
-        facts = {"sweeps": scene.sweeps, "points": len(scene.points), "detections": len(found), "mounting": scene.mounting}
+        facts = {
+            "sweeps": scene.sweeps,
+            "points": len(scene.points),
+            "detections": len(found),
+            "mounting": scene.mounting,
+        }
         self.health.record(1e3 * latency_s, {f"{stage}_ms": value for stage, value in stages.items()} | facts)
-        late = [f"latency {1e3 * latency_s:.0f} ms missed the deadline of {settings.deadline_ms:g} ms"] * (1e3 * latency_s > settings.deadline_ms)
+        late = [f"latency {1e3 * latency_s:.0f} ms missed the deadline of {settings.deadline_ms:g} ms"] * (
+            1e3 * latency_s > settings.deadline_ms
+        )
         for kind, warnings in (("tf", scene.warnings), ("detector", found.warnings), ("deadline", late)):
             if warnings:
                 self._problem(kind, WARN, "; ".join(warnings), HOLD_S + latency_s)
@@ -144,12 +171,21 @@ class DetectorNode(Node):  # type: ignore[misc]
     def _publish_diagnostics(self) -> None:
         silence_s, ever = self.health.silence_s()
         if silence_s > self.settings.silence_s + (0 if ever else START_GRACE_S):
-            self._problem("silence", ERROR, f"no cloud for {silence_s:.0f} s: {self._input.why_silent()}", DIAGNOSTICS_S / 2)
+            self._problem(
+                "silence", ERROR, f"no cloud for {silence_s:.0f} s: {self._input.why_silent()}", DIAGNOSTICS_S / 2
+            )
         elif not ever:
-            self.health.report("silence", WARN, f"waiting for the first cloud: {self._input.why_silent()}", DIAGNOSTICS_S / 2)
+            self.health.report(
+                "silence", WARN, f"waiting for the first cloud: {self._input.why_silent()}", DIAGNOSTICS_S / 2
+            )
         if self.detector.factors is None:
             self.health.report("factors", WARN, NO_FACTORS)
-        self.health.note({"input_qos": "reliable" if self._input.reliable else "best effort", "intensity_scale": self._intensity.full_scale})
+        self.health.note(
+            {
+                "input_qos": "reliable" if self._input.reliable else "best effort",
+                "intensity_scale": self._intensity.full_scale,
+            }
+        )
         message = DiagnosticArray(status=[self.health.status(self.get_fully_qualified_name().lstrip("/"))])
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)

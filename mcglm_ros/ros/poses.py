@@ -15,7 +15,7 @@ VELOCITY_BASELINE_NS = 50_000_000
 POLL_S = 0.002
 
 
-class _Listener(TransformListener):  # type: ignore[misc]
+class _Listener(TransformListener):
     """Forgets the moving transforms when a bag loops or seeks back; tf2 would ignore the new ones as old data."""
 
     def __init__(self, buffer: Buffer, node: Node) -> None:

@@ -10,11 +10,13 @@ from sensor_msgs.msg import PointCloud2
 from mcglm_ros.errors import InputError
 
 CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
-QUEUE_DEPTH = 40
+QUEUE_DEPTH = 100  # Fast DDS may repair a lost cloud only after 3 s, and then delivers all that it held back at once
 
 
 class CloudSubscription:
-    """Best effort loses many large clouds from a reliable publisher, and reliable hears nothing from a best-effort one."""
+    """Best effort loses many large clouds from a reliable publisher, and reliable hears nothing from a best-effort
+    one.
+    """
 
     def __init__(self, node: Node, topic: str, callback: Callable[[PointCloud2], None]) -> None:
         self._node, self._name, self._callback = node, topic, callback
@@ -31,7 +33,9 @@ class CloudSubscription:
         self._subscription = self._node.create_subscription(PointCloud2, self._name, self._callback, profile)
 
     def follow_publishers(self) -> None:
-        publishers = [info for info in self._node.get_publishers_info_by_topic(self.topic) if info.topic_type == CLOUD_TYPE]
+        publishers = [
+            info for info in self._node.get_publishers_info_by_topic(self.topic) if info.topic_type == CLOUD_TYPE
+        ]
         reliable = all(info.qos_profile.reliability == ReliabilityPolicy.RELIABLE for info in publishers)
         self.publishers = len(publishers)
         if reliable != self.reliable:
@@ -43,6 +47,10 @@ class CloudSubscription:
         if self.publishers:
             return f"{self.topic} has a publisher, but it sends nothing"
         own, topics = f"{self._node.get_fully_qualified_name()}/", self._node.get_topic_names_and_types()
-        others = [name for name, types in topics if CLOUD_TYPE in types and self._node.count_publishers(name) and not name.startswith(own)]
+        others = [
+            name
+            for name, types in topics
+            if CLOUD_TYPE in types and self._node.count_publishers(name) and not name.startswith(own)
+        ]
         listed = ", ".join(sorted(set(others) - {self.topic})) or "none"
         return f"nothing publishes PointCloud2 on {self.topic}; cloud topics that exist: {listed}"

@@ -71,7 +71,9 @@ def _annotations(labels: Labels, sample: str, scene: str) -> list[Row]:
     ]
 
 
-def _write_drive(root: Path, simulation: Simulation, number: int, tables: dict[str, list[Row]], progress: "tqdm[Any]") -> None:
+def _write_drive(
+    root: Path, simulation: Simulation, number: int, tables: dict[str, list[Row]], progress: "tqdm[Any]"
+) -> None:
     name = f"sim-{simulation.seed}-{number:04d}"
     drive = Drive(name, simulation.duration_s, simulation.lidar, simulation.sensor_height_m, simulation.novel_shapes)
     scene, log, mount = (_token(name, table) for table in ("scene", "log", "mount"))
@@ -81,13 +83,27 @@ def _write_drive(root: Path, simulation: Simulation, number: int, tables: dict[s
     samples, scans, tracks = [], [], defaultdict(list)
     for index in range(count):
         time, keyframe = index / simulation.rate_hz, min(index // period * period + period, count) - 1
-        stamp, sample, token = start_us + round(1e6 * time), _token(name, "sample", keyframe), _token(name, "scan", index)
+        stamp, sample, token = (
+            start_us + round(1e6 * time),
+            _token(name, "sample", keyframe),
+            _token(name, "scan", index),
+        )
         rows, labels = drive.sweep(time)
         filename = f"{'samples' if index == keyframe else 'sweeps'}/{CHANNEL}/{name}__{CHANNEL}__{stamp}.pcd.bin"
         rows.tofile(root / filename)
         tables["ego_pose"].append({"token": token, "timestamp": stamp, **_placed(drive.ego_pose(time))})
         links = {"token": token, "sample_token": sample, "ego_pose_token": token, "calibrated_sensor_token": mount}
-        scans.append(links | {"timestamp": stamp, "fileformat": "pcd", "is_key_frame": index == keyframe, "height": 0, "width": 0, "filename": filename})
+        scans.append(
+            links
+            | {
+                "timestamp": stamp,
+                "fileformat": "pcd",
+                "is_key_frame": index == keyframe,
+                "height": 0,
+                "width": 0,
+                "filename": filename,
+            }
+        )
         if index == keyframe:
             samples.append({"token": sample, "timestamp": stamp, "scene_token": scene})
             for annotation, label in zip(_annotations(labels, sample, scene), labels.names):
@@ -96,29 +112,51 @@ def _write_drive(root: Path, simulation: Simulation, number: int, tables: dict[s
 
     for (instance, category), track in tracks.items():
         ends = {"first_annotation_token": track[0]["token"], "last_annotation_token": track[-1]["token"]}
-        tables["instance"].append({"token": instance, "category_token": _token(category), "nbr_annotations": len(track), **ends})
+        tables["instance"].append(
+            {"token": instance, "category_token": _token(category), "nbr_annotations": len(track), **ends}
+        )
         tables["sample_annotation"] += _linked(track)
     tables["sample"] += _linked(samples)
     tables["sample_data"] += _linked(scans)
     ends = {"first_sample_token": samples[0]["token"], "last_sample_token": samples[-1]["token"]}
-    tables["scene"].append({"token": scene, "log_token": log, "nbr_samples": len(samples), **ends, "name": name, "description": "simulated"})
-    tables["log"].append({"token": log, "logfile": name, "vehicle": "simulated", "date_captured": "2020-09-13", "location": "simulated"})
-    tables["calibrated_sensor"].append({"token": mount, "sensor_token": _token(CHANNEL), **_placed(drive.mount), "camera_intrinsic": []})
+    tables["scene"].append(
+        {
+            "token": scene,
+            "log_token": log,
+            "nbr_samples": len(samples),
+            **ends,
+            "name": name,
+            "description": "simulated",
+        }
+    )
+    tables["log"].append(
+        {"token": log, "logfile": name, "vehicle": "simulated", "date_captured": "2020-09-13", "location": "simulated"}
+    )
+    tables["calibrated_sensor"].append(
+        {"token": mount, "sensor_token": _token(CHANNEL), **_placed(drive.mount), "camera_intrinsic": []}
+    )
 
 
 def write_simulation(simulation: Simulation, path: Path) -> None:
     require_new(path)
     tables: dict[str, list[Row]] = {name: [] for name in TABLES}
     tables["sensor"] = [{"token": _token(CHANNEL), "channel": CHANNEL, "modality": "lidar"}]
-    tables["category"] = [{"token": _token(name), "name": name, "description": ""} for name in CATEGORY_OF_CLASS.values()]
+    tables["category"] = [
+        {"token": _token(name), "name": name, "description": ""} for name in CATEGORY_OF_CLASS.values()
+    ]
     tables["visibility"] = [{"token": "4", "level": "v80-100", "description": "not simulated"}]
-    with replacing(path) as root, tqdm(desc="simulate", total=simulation.drives * simulation.sweeps, unit="sweep") as progress:
+    with (
+        replacing(path) as root,
+        tqdm(desc="simulate", total=simulation.drives * simulation.sweeps, unit="sweep") as progress,
+    ):
         for folder in (f"samples/{CHANNEL}", f"sweeps/{CHANNEL}", "maps", "v1.0-mini"):
             (root / folder).mkdir(parents=True)
         for number in range(simulation.drives):
             _write_drive(root, simulation, number, tables, progress)
         Image.fromarray(np.zeros((8, 8), np.uint8)).save(root / "maps/blank.png")  # the devkit insists on a map
         logs = [row["token"] for row in tables["log"]]
-        tables["map"] = [{"token": _token("map"), "category": "semantic_prior", "filename": "maps/blank.png", "log_tokens": logs}]
+        tables["map"] = [
+            {"token": _token("map"), "category": "semantic_prior", "filename": "maps/blank.png", "log_tokens": logs}
+        ]
         for name, rows in tables.items():
             (root / "v1.0-mini" / f"{name}.json").write_text(json.dumps(rows))

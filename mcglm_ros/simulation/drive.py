@@ -18,7 +18,9 @@ LABEL_RANGE_M = 60.0
 class Drive:
     """The sensor is mounted as nuScenes' is: x to the right, y forward."""
 
-    def __init__(self, seed: str, duration_s: float, lidar: Lidar, height_m: float = 1.84, novel_shapes: bool = False) -> None:
+    def __init__(
+        self, seed: str, duration_s: float, lidar: Lidar, height_m: float = 1.84, novel_shapes: bool = False
+    ) -> None:
         rng = Random(seed)
         self.lidar, self.speed = lidar, 0.0 if rng.random() < 0.2 else rng.uniform(2, 13)
         self.mount = pose_from_euler((0.94, 0, height_m), rng.gauss(0, 0.008), rng.gauss(0, 0.008), -math.pi / 2)

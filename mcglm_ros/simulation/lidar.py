@@ -29,9 +29,13 @@ class Lidar:
         columns = BEAM_PATTERNS[self.beams][2]
         azimuth = (np.arange(columns)[:, None] + phase) * (2 * np.pi / columns)
         level = np.cos(self.elevations)
-        return np.stack(np.broadcast_arrays(level * np.cos(azimuth), level * np.sin(azimuth), np.sin(self.elevations)), axis=-1)
+        return np.stack(
+            np.broadcast_arrays(level * np.cos(azimuth), level * np.sin(azimuth), np.sin(self.elevations)), axis=-1
+        )
 
-    def sweep(self, world: World, time: float, pose: Array, rng: np.random.Generator, ground: bool = True) -> tuple[Array, Array]:
+    def sweep(
+        self, world: World, time: float, pose: Array, rng: np.random.Generator, ground: bool = True
+    ) -> tuple[Array, Array]:
         """Rows [n, 5] of x, y, z, intensity and ring in the sensor's frame, and the body that each hit (-1: none)."""
         rays = self._rays(rng.uniform(-0.5, 0.5))
         hits = np.full(rays.shape, (MAX_RANGE_M, -1.0, -1.0))

@@ -60,7 +60,13 @@ def car(rng: Random) -> Model:
     roof = (cabin[0] + (0 if tall else 0.16) * span, cabin[1] - (0.17 if tall else 0.29) * span)
     parts = [
         slab(Shape.HULL, (-length / 2, length / 2), width, (floor, waist), body),
-        slab(Shape.VAN if tall else Shape.CABIN, cabin, width * 0.95, (waist, height - 0.03), body if tall and rng.random() < 0.5 else _glass(rng)),
+        slab(
+            Shape.VAN if tall else Shape.CABIN,
+            cabin,
+            width * 0.95,
+            (waist, height - 0.03),
+            body if tall and rng.random() < 0.5 else _glass(rng),
+        ),
         slab(Shape.HULL, roof, width * 0.73, (height - 0.1, height), body),
         *_wheels([-0.3 * length, 0.31 * length], width, u(0.58, 0.74)),
         *_plates(rng, length, u(0.4, 0.7)),
@@ -70,7 +76,9 @@ def car(rng: Random) -> Model:
         parts += [rod((foot, waist), (top, height - 0.05), 0.13, body, y) for foot, top in zip(cabin, roof)]
         parts.append(rod((sum(roof) / 2, waist), (sum(roof) / 2, height - 0.05), 0.13, body, y))
         parts.append(part(Shape.BALL, (roof[1] - 0.45, side * 0.36, waist + 0.08), (0.3, 0.45, 0.6), Surface(8)))
-        parts.append(part(Shape.BOX, (cabin[1] - 0.35, side * (width / 2 + 0.05), waist + 0.05), (0.1, 0.18, 0.12), body))
+        parts.append(
+            part(Shape.BOX, (cabin[1] - 0.35, side * (width / 2 + 0.05), waist + 0.05), (0.1, 0.18, 0.12), body)
+        )
     return Model((length, width, height), parts)
 
 
@@ -81,7 +89,13 @@ def truck(rng: Random) -> Model:
         length, width, height = u(5.3, 6.3), u(1.9, 2.2), u(1.8, 2.05)
         parts = [
             slab(Shape.HULL, (-length / 2, length / 2), width, (0.4, height * 0.68), body),
-            slab(Shape.CABIN, (-0.13 * length, 0.27 * length), width * 0.95, (height * 0.68, height), body._replace(dropped=0.5)),
+            slab(
+                Shape.CABIN,
+                (-0.13 * length, 0.27 * length),
+                width * 0.95,
+                (height * 0.68, height),
+                body._replace(dropped=0.5),
+            ),
         ]
         return Model((length, width, height), parts + _wheels([-0.28 * length, 0.33 * length], width, 0.82))
     length = 4.8 + 6 * rng.random() ** 1.6
@@ -110,7 +124,10 @@ def bus(rng: Random) -> Model:
         slab(Shape.BOX, (x[0] + 0.3, x[1] - 0.03), width - 0.04, (sill, sill + 1.1), _glass(rng)),
         slab(Shape.BOX, (x[0], x[0] + 0.3), width, (sill, sill + 1.1), body),
         slab(Shape.HULL, x, width, (sill + 1.1, height), body),
-        *(slab(Shape.BOX, (x[0] + i * length / 7, x[0] + i * length / 7 + 0.14), width, (sill, sill + 1.1), body) for i in range(1, 7)),
+        *(
+            slab(Shape.BOX, (x[0] + i * length / 7, x[0] + i * length / 7 + 0.14), width, (sill, sill + 1.1), body)
+            for i in range(1, 7)
+        ),
         *_wheels([-0.24 * length, 0.29 * length], width + 0.02, 1.0, 0.35),
     ]
     return Model((length, width, height), parts)
@@ -140,7 +157,9 @@ def construction_vehicle(rng: Random) -> Model:
     length, width = u(4.5, 8), u(2.1, 3.0)
     body, back, deck, cab = matte(rng), -length / 2, u(0.7, 1.0), u(2.5, 3.2)
     nose, elbow = back + length * u(0.5, 0.62), (length * u(0.25, 0.35), u(2.2, 4.0))
-    tracks = [slab(Shape.HULL, (back + 0.2, nose), 0.55, (0, deck), TYRE, side * (width - 0.55) / 2) for side in (-1, 1)]
+    tracks = [
+        slab(Shape.HULL, (back + 0.2, nose), 0.55, (0, deck), TYRE, side * (width - 0.55) / 2) for side in (-1, 1)
+    ]
     parts = [
         *(tracks if rng.random() < 0.6 else _wheels([back + 1, nose - 0.6], width, 1.35, 0.5)),
         slab(Shape.HULL, (back, nose - 0.2), width * 0.9, (deck, deck + u(0.8, 1.2)), body),
@@ -177,7 +196,10 @@ def pedestrian(rng: Random) -> Model:
     legs = [rod((side * stride, 0), hip, rng.uniform(0.14, 0.19), cloth, side * 0.1) for side in (-1, 1)]
     if rng.random() < 0.15:  # a coat or skirt
         legs.append(part(Shape.COLUMN, (0, 0, 0.42 * stature), (0.36, 0.44, 0.3 * stature), cloth))
-    return Model((max(0.6, 2 * abs(stride) + 0.25), 0.64, stature), legs + _upper_body(rng, hip, stature, rng.uniform(-0.03, 0.12)))
+    return Model(
+        (max(0.6, 2 * abs(stride) + 0.25), 0.64, stature),
+        legs + _upper_body(rng, hip, stature, rng.uniform(-0.03, 0.12)),
+    )
 
 
 def _ridden(rng: Random, size: Triple, parts: list[Part], saddle: float) -> Model:
@@ -185,13 +207,21 @@ def _ridden(rng: Random, size: Triple, parts: list[Part], saddle: float) -> Mode
     for y in (-0.17, 0.17):
         parts += [rod(hip, knee, 0.16, cloth, y), rod(knee, (0, rng.uniform(0.15, 0.4)), 0.13, cloth, y)]
     lean = rng.uniform(0.16, 0.65)
-    return Model((size[0], max(size[1], 0.62), saddle + 0.63 * math.cos(lean) + 0.24), parts + _upper_body(rng, hip, 1.75, lean))
+    return Model(
+        (size[0], max(size[1], 0.62), saddle + 0.63 * math.cos(lean) + 0.24), parts + _upper_body(rng, hip, 1.75, lean)
+    )
 
 
 def bicycle(rng: Random, ridden: bool = False) -> Model:
     length, metal, spokes = rng.uniform(1.6, 1.85), paint(rng), Surface(10, clear=rng.uniform(0.45, 0.75))
     hub = length / 2 - 0.34
-    tubes = [((-hub, 0.34), (-0.22, 0.9)), ((-0.1, 0.3), (-0.24, 0.98)), ((-0.1, 0.3), (0.38, 0.85)), ((-0.2, 0.8), (0.38, 0.88)), ((hub, 0.34), (0.35, 1.05))]
+    tubes = [
+        ((-hub, 0.34), (-0.22, 0.9)),
+        ((-0.1, 0.3), (-0.24, 0.98)),
+        ((-0.1, 0.3), (0.38, 0.85)),
+        ((-0.2, 0.8), (0.38, 0.88)),
+        ((hub, 0.34), (0.35, 1.05)),
+    ]
     parts = [
         *(part(Shape.WHEEL, (x, 0, 0.34), (0.68, 0.06, 0.68), spokes) for x in (-hub, hub)),
         *(rod(start, end, 0.06, metal) for start, end in tubes),
@@ -223,7 +253,12 @@ def barrier(rng: Random) -> Model:
     length, width, height, surface = rng.uniform(0.4, 0.7), rng.uniform(1.7, 3.0), rng.uniform(0.8, 1.15), matte(rng)
     parts = [
         part(Shape.BOX, (0, 0, 0.14), (length, width, 0.28), surface),
-        part(Shape.BOX, (0, 0, height / 2), (length * rng.uniform(0.25, 0.5), width - 0.1, height), surface._replace(clear=rng.choice([0, 0, 0.25]))),
+        part(
+            Shape.BOX,
+            (0, 0, height / 2),
+            (length * rng.uniform(0.25, 0.5), width - 0.1, height),
+            surface._replace(clear=rng.choice([0, 0, 0.25])),
+        ),
         part(Shape.BOX, (0, 0, height - 0.2), (length * 0.52, width * 0.5, 0.15), Surface(rng.uniform(30, 220))),
     ]
     return Model((length, width, height), parts)
@@ -233,7 +268,12 @@ def traffic_cone(rng: Random) -> Model:
     width, height = rng.uniform(0.3, 0.48), rng.uniform(0.6, 1.05)
     parts = [
         part(Shape.CONE, (0, 0, height / 2), (width * 0.85, width * 0.85, height), Surface(rng.uniform(25, 90))),
-        part(Shape.COLUMN, (0, 0, height * 0.62), (width * 0.48, width * 0.48, height * 0.25), Surface(rng.uniform(80, 255))),
+        part(
+            Shape.COLUMN,
+            (0, 0, height * 0.62),
+            (width * 0.48, width * 0.48, height * 0.25),
+            Surface(rng.uniform(80, 255)),
+        ),
         part(Shape.BOX, (0, 0, 0.03), (width, width, 0.06), TYRE),
     ]
     return Model((width, width, height), parts)
@@ -242,14 +282,27 @@ def traffic_cone(rng: Random) -> Model:
 def make(name: str, rng: Random, moving: bool) -> Model:
     if name in ("bicycle", "motorcycle"):
         return (bicycle if name == "bicycle" else motorcycle)(rng, ridden=moving or rng.random() < 0.15)
-    makers: list[Callable[[Random], Model]] = [car, truck, bus, trailer, construction_vehicle, pedestrian, barrier, traffic_cone]
+    makers: list[Callable[[Random], Model]] = [
+        car,
+        truck,
+        bus,
+        trailer,
+        construction_vehicle,
+        pedestrian,
+        barrier,
+        traffic_cone,
+    ]
     return next(maker for maker in makers if maker.__name__ == name)(rng)
 
 
 def reshaped(model: Model, rng: Random) -> Model:
-    """The same size of object with its parts swapped for other solids, and a load on top: unlike anything in training."""
+    """The same size of object with its parts swapped for other solids, and a load on top: unlike anything in
+    training.
+    """
     length, width, height = model.size
-    parts: list[Part] = [(rng.choice([Shape.BALL, Shape.CONE, Shape.WHEEL, Shape.BOX]), *row[1:]) for row in model.parts]
+    parts: list[Part] = [
+        (rng.choice([Shape.BALL, Shape.CONE, Shape.WHEEL, Shape.BOX]), *row[1:]) for row in model.parts
+    ]
     for _ in range(3):
         centre = (rng.uniform(-0.3, 0.3) * length, rng.uniform(-0.25, 0.25) * width, 0.75 * height)
         parts.append(part(rng.choice(list(Shape)), centre, (0.4 * length, 0.5 * width, 0.5 * height), matte(rng)))

@@ -3,7 +3,7 @@
 import itertools
 import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,12 +39,16 @@ def part(shape: Shape, centre: Triple, size: Triple, surface: Surface, pitch: fl
     return (shape, *centre, *size, pitch, *surface)
 
 
-def slab(shape: Shape, x: tuple[float, float], width: float, z: tuple[float, float], surface: Surface, y: float = 0.0) -> Part:
+def slab(
+    shape: Shape, x: tuple[float, float], width: float, z: tuple[float, float], surface: Surface, y: float = 0.0
+) -> Part:
     """A part given by its extent along x and z."""
     return part(shape, ((x[0] + x[1]) / 2, y, (z[0] + z[1]) / 2), (x[1] - x[0], width, z[1] - z[0]), surface)
 
 
-def rod(start: tuple[float, float], end: tuple[float, float], thickness: float, surface: Surface, y: float = 0.0) -> Part:
+def rod(
+    start: tuple[float, float], end: tuple[float, float], thickness: float, surface: Surface, y: float = 0.0
+) -> Part:
     """A column between two (x, z) points."""
     dx, dz = end[0] - start[0], end[1] - start[1]
     centre = (start[0] + dx / 2, y, start[1] + dz / 2)
@@ -58,7 +62,7 @@ def _cuts() -> tuple[Array, Array]:
     slanted = [(c, s) for c, s in ring if abs(c * s) > 0.01]
     ball = [np.array(n) / np.linalg.norm(n) for n in itertools.product((-1, 0, 1), repeat=3) if np.abs(n).sum() > 1]
     corners = [(x, 0.35 * y, 0, 0.61) for x, y in signs]
-    cuts = {
+    cuts: dict[Shape, list[Any]] = {
         Shape.BOX: [],
         Shape.HULL: [*corners, (1, 0, 0.35, 0.55), (-1, 0, 0.1, 0.51), (0, 1, 0.2, 0.55), (0, -1, 0.2, 0.55)],
         Shape.CABIN: [(1, 0, 0.3, 0.35), (-1, 0, 0.17, 0.415), (0, 1, 0.13, 0.435), (0, -1, 0.13, 0.435), *corners],

@@ -21,7 +21,9 @@ def _cell(value: float, table: Array) -> int:
 
 
 @njit(cache=True, fastmath=True)
-def cast_terrain(hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, rng: np.random.Generator) -> None:
+def cast_terrain(
+    hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, rng: np.random.Generator
+) -> None:
     r, (ox, oy, oz) = pose[:3, :3], pose[:3, 3]
     for column in range(rays.shape[0]):
         cleared = 0.0  # beams ascend, so each gets at least as far over the ground as the one below it
@@ -62,11 +64,28 @@ def _window(centre: Array, axes: Array, elevations: Array, columns: int) -> tupl
     low, high = centre[2] - height, centre[2] + height
     first = np.searchsorted(elevations, math.atan2(low, near if low < 0 else far))
     last = np.searchsorted(elevations, math.atan2(high, near if high > 0 else far))
-    return int(math.floor((bearing - spread) / step)) - 1, int(math.ceil((bearing + spread) / step)) + 1, int(first), int(last)
+    return (
+        math.floor((bearing - spread) / step) - 1,
+        math.ceil((bearing + spread) / step) + 1,
+        int(first),
+        int(last),
+    )
 
 
 @njit(cache=True, fastmath=True)
-def cast_parts(hits: Array, rays: Array, elevations: Array, centres: Array, axes: Array, inverses: Array, parts: Array, owners: Array, cuts: Array, cut_counts: Array, rng: np.random.Generator) -> None:
+def cast_parts(
+    hits: Array,
+    rays: Array,
+    elevations: Array,
+    centres: Array,
+    axes: Array,
+    inverses: Array,
+    parts: Array,
+    owners: Array,
+    cuts: Array,
+    cut_counts: Array,
+    rng: np.random.Generator,
+) -> None:
     """Part n is its shape's unit solid under `p -> centres[n] + axes[n] @ p`; `inverses` are those of `axes`."""
     columns = rays.shape[0]
     origin, d = np.empty(3), np.empty(3)
@@ -81,7 +100,12 @@ def cast_parts(hits: Array, rays: Array, elevations: Array, centres: Array, axes
             for beam in range(first, last):
                 enter, leave, facing = 0.0, hits[column, beam, 0], 1.0
                 for k in range(3):
-                    d[k] = m[k, 0] * rays[column, beam, 0] + m[k, 1] * rays[column, beam, 1] + m[k, 2] * rays[column, beam, 2] + 1e-12
+                    d[k] = (
+                        m[k, 0] * rays[column, beam, 0]
+                        + m[k, 1] * rays[column, beam, 1]
+                        + m[k, 2] * rays[column, beam, 2]
+                        + 1e-12
+                    )
                     a, b = (-0.5 - origin[k]) / d[k], (0.5 - origin[k]) / d[k]
                     if min(a, b) > enter:
                         enter, facing = min(a, b), abs(d[k]) * parts[n, 4 + k]

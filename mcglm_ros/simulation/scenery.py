@@ -27,7 +27,12 @@ def bush(rng: Random) -> Model:
     length, width, height = scale * u(0.8, 1.6), scale * u(0.6, 1), u(0.4, 1.6) + scale * u(0, 0.5)
     leaves = _leaves(rng, 0.06, 0.6)
     parts = [
-        part(rng.choice([Shape.BALL, Shape.BALL, Shape.CONE]), (u(-0.2, 0.2) * length, u(-0.15, 0.15) * width, 0.35 * height), (length * u(0.6, 1), width * u(0.6, 1), height * u(0.8, 1.4)), leaves)
+        part(
+            rng.choice([Shape.BALL, Shape.BALL, Shape.CONE]),
+            (u(-0.2, 0.2) * length, u(-0.15, 0.15) * width, 0.35 * height),
+            (length * u(0.6, 1), width * u(0.6, 1), height * u(0.8, 1.4)),
+            leaves,
+        )
         for _ in range(3)
     ]
     return Model((length, width, height), parts)
@@ -35,7 +40,10 @@ def bush(rng: Random) -> Model:
 
 def hedge(rng: Random) -> Model:
     length, width, height = rng.uniform(2, 18), rng.uniform(0.6, 2), rng.uniform(0.5, 2.4)
-    return Model((length, width, height), [slab(Shape.BOX, (-length / 2, length / 2), width, (-0.3, height), _leaves(rng, 0.05, 0.4))])
+    return Model(
+        (length, width, height),
+        [slab(Shape.BOX, (-length / 2, length / 2), width, (-0.3, height), _leaves(rng, 0.05, 0.4))],
+    )
 
 
 def wall(rng: Random) -> Model:
@@ -65,10 +73,22 @@ def pole(rng: Random) -> Model:
 def furniture(rng: Random) -> Model:
     """A bin, a cabinet, a bench, a skip or a shelter."""
     u = rng.uniform
-    size = rng.choice([(u(0.4, 0.8), u(0.4, 0.8), u(0.7, 1.3)), (u(0.7, 2), u(0.3, 1.1), u(0.5, 1.9)), (u(2, 5), u(1.2, 2.4), u(0.5, 2.7))])
+    size = rng.choice(
+        [
+            (u(0.4, 0.8), u(0.4, 0.8), u(0.7, 1.3)),
+            (u(0.7, 2), u(0.3, 1.1), u(0.5, 1.9)),
+            (u(2, 5), u(1.2, 2.4), u(0.5, 2.7)),
+        ]
+    )
     x, surface = (-size[0] / 2, size[0] / 2), matte(rng)
     if size[2] > 2:
-        return Model(size, [slab(Shape.BOX, x, size[1], (size[2] - 0.15, size[2]), surface), slab(Shape.BOX, x, 0.1, (0, size[2]), surface._replace(clear=u(0, 0.8)), size[1] / 2)])
+        return Model(
+            size,
+            [
+                slab(Shape.BOX, x, size[1], (size[2] - 0.15, size[2]), surface),
+                slab(Shape.BOX, x, 0.1, (0, size[2]), surface._replace(clear=u(0, 0.8)), size[1] / 2),
+            ],
+        )
     return Model(size, [slab(rng.choice([Shape.BOX, Shape.BOX, Shape.COLUMN]), x, size[1], (-0.2, size[2]), surface)])
 
 
@@ -80,8 +100,20 @@ def building(rng: Random) -> Model:
     parts = [slab(Shape.BOX, x, width - 2 * recess, (-2, height), surface)]
     if recess:  # piers and an upper storey in front of windows or an arcade
         pitch, pier = u(2, 5), u(0.3, 1.5)
-        parts += [slab(Shape.BOX, x, width, (u(2.3, 3), height), surface), slab(Shape.BOX, x, width, (-2, u(-0.5, 0.9)), surface)]
+        parts += [
+            slab(Shape.BOX, x, width, (u(2.3, 3), height), surface),
+            slab(Shape.BOX, x, width, (-2, u(-0.5, 0.9)), surface),
+        ]
         for i in range(int((length - pier) / pitch) + 1):
             for side in (-1, 1):
-                parts.append(slab(Shape.BOX, (x[0] + i * pitch, x[0] + i * pitch + pier), 0.5, (-2, 3), surface, side * (width / 2 - 0.25)))
+                parts.append(
+                    slab(
+                        Shape.BOX,
+                        (x[0] + i * pitch, x[0] + i * pitch + pier),
+                        0.5,
+                        (-2, 3),
+                        surface,
+                        side * (width / 2 - 0.25),
+                    )
+                )
     return Model((length, width, height), parts)

@@ -127,7 +127,9 @@ class Street:
                 self._object("construction_vehicle", x + u(0, 10), y + side * u(2.5, 5), rng.gauss(0, 0.4))
             for _ in range(rng.randint(3, 8)):
                 model = self._model(name, moving=False)
-                self._place(Body(name, model, x + model.size[1] / 2, y + u(-0.1, 0.1), side * math.pi / 2 + rng.gauss(0, 0.04)))
+                self._place(
+                    Body(name, model, x + model.size[1] / 2, y + u(-0.1, 0.1), side * math.pi / 2 + rng.gauss(0, 0.04))
+                )
                 x += model.size[1] + (u(0.1, 0.4) if name == "barrier" else u(1, 4))
 
     def _pavement(self, kerb: float, back: float) -> None:
@@ -140,7 +142,12 @@ class Street:
         for x in self._along(u(25, 70)):
             name, speed = rng.choice([("bicycle", 0), ("bicycle", u(2, 6)), ("motorcycle", 0)])
             self._object(name, x, u(kerb, back), rng.choice([0, math.pi]) if speed else u(0, 6.28), speed)
-        for make, gap in ((scenery.pole, u(6, 25)), (scenery.tree, u(7, 60)), (scenery.furniture, u(10, 50)), (scenery.bush, u(10, 80))):
+        for make, gap in (
+            (scenery.pole, u(6, 25)),
+            (scenery.tree, u(7, 60)),
+            (scenery.furniture, u(10, 50)),
+            (scenery.bush, u(10, 80)),
+        ):
             for x in self._along(gap):
                 self._scenery(make, x, u(kerb, back), rng.gauss(0, 0.2))
 
@@ -159,9 +166,22 @@ class Street:
             if rng.random() < 0.6:
                 self._scenery(rng.choice([scenery.wall, scenery.hedge]), x + length / 2, edge + side * u(0.4, 1.5), 0)
             for _ in range(int(length * (0.7 if kind == "green" else 0.2))):
-                make = rng.choice([scenery.tree, scenery.tree, scenery.bush, scenery.bush, scenery.pole, scenery.furniture, scenery.wall, scenery.hedge])
+                make = rng.choice(
+                    [
+                        scenery.tree,
+                        scenery.tree,
+                        scenery.bush,
+                        scenery.bush,
+                        scenery.pole,
+                        scenery.furniture,
+                        scenery.wall,
+                        scenery.hedge,
+                    ]
+                )
                 self._scenery(make, x + u(0, length), edge + side * 35 * rng.random() ** 1.7)
             x += length + rng.choice([0.3, u(1, 8)])
         for x in self._along(25):
             self._scenery(scenery.building, x, side * u(30, 55), rng.gauss(0, 0.3))
-            self._object(rng.choice(["car", "pedestrian", "truck", "trailer"]), x + 12, edge + side * u(2, 25), u(0, 6.28))
+            self._object(
+                rng.choice(["car", "pedestrian", "truck", "trailer"]), x + 12, edge + side * u(2, 25), u(0, 6.28)
+            )

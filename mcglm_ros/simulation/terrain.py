@@ -28,14 +28,26 @@ class Terrain:
 FLAT = Terrain(np.zeros((2, 1)), np.zeros((4, 1)))
 
 
-def make_terrain(rng: Random, length_m: float, kerbs: tuple[float, float], pavements: tuple[float, float], crossings: list[tuple[float, float]]) -> Terrain:
+def make_terrain(
+    rng: Random,
+    length_m: float,
+    kerbs: tuple[float, float],
+    pavements: tuple[float, float],
+    crossings: list[tuple[float, float]],
+) -> Terrain:
     """`kerbs` and `pavements` are the y where road and pavement end, right then left; `crossings` are x spans."""
     u = rng.uniform
     x, y = np.arange(-REACH_M, length_m + REACH_M, STEP_M), np.arange(-REACH_M, REACH_M, STEP_M)
 
     def waves(at: Array, slope: float) -> Array:
         periods = [u(8, 15), u(25, 50), u(80, 300)]
-        return np.sum([share * slope * p / 6.28 * np.sin(6.28 * at / p + u(0, 6.28)) for p, share in zip(periods, (0.3, 0.5, 1.5))], axis=0)
+        return np.sum(
+            [
+                share * slope * p / 6.28 * np.sin(6.28 * at / p + u(0, 6.28))
+                for p, share in zip(periods, (0.3, 0.5, 1.5))
+            ],
+            axis=0,
+        )
 
     beside = np.ones_like(x)
     for start, end in crossings:

@@ -28,7 +28,9 @@ class World:
         self.names = np.array([body.name for body in bodies], str)
         self.parts = np.array([row for body in bodies for row in body.model.parts], float).reshape(-1, 12)
         self.owners = np.repeat(np.arange(len(bodies)), [len(body.model.parts) for body in bodies])
-        self._start = np.array([(b.x, b.y, b.lift, *b.model.size, b.yaw, b.speed, 0) for b in bodies], float).reshape(-1, 9)
+        self._start = np.array([(b.x, b.y, b.lift, *b.model.size, b.yaw, b.speed, 0) for b in bodies], float).reshape(
+            -1, 9
+        )
         self._start[:, 7:] = self._start[:, 7:8] * unit_vectors(self._start[:, 6])
 
     def boxes(self, time: float) -> Array:

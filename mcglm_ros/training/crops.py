@@ -28,7 +28,9 @@ class Crop:
 
 def _augmented(example: Example, rng: Random) -> Example:
     tilt = rng.choice([0.0, 0.01, 0.02])
-    transform = pose_from_euler((0, 0, rng.gauss(0, 0.12)), rng.gauss(0, tilt), rng.gauss(0, tilt), rng.uniform(0, 2 * math.pi))
+    transform = pose_from_euler(
+        (0, 0, rng.gauss(0, 0.12)), rng.gauss(0, tilt), rng.gauss(0, tilt), rng.uniform(0, 2 * math.pi)
+    )
     transform[:3, :3] *= rng.uniform(0.93, 1.09) * np.array([1, rng.choice([-1, 1]), 1])
     example = example.moved(transform)
     gain = 0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1))
@@ -47,14 +49,20 @@ def make_crop(scene: Example, config: ModelConfig, rng: Random) -> Crop:
     if not len(anchors) or rng.random() < 0.15:
         anchors = example.points[:, :2] if len(example.points) else np.zeros((1, 2))
     focus = (anchors[rng.randrange(len(anchors))] - low) / cell + [rng.uniform(-0.36, 0.36) * CROP_CELLS for _ in "xy"]
-    corner = np.clip(focus - CROP_CELLS / 2, 0, np.array(config.grid[:2]) // config.head_stride - CROP_CELLS).astype(int)
+    corner = np.clip(focus - CROP_CELLS / 2, 0, np.array(config.grid[:2]) // config.head_stride - CROP_CELLS).astype(
+        int
+    )
     origin, side = low + corner * cell, CROP_CELLS * config.head_stride
 
-    x, y = (np.floor((example.points[:, i] - np.float32(origin[i])) / config.voxel_size[i]).astype(np.int32) for i in (0, 1))
+    x, y = (
+        np.floor((example.points[:, i] - np.float32(origin[i])) / config.voxel_size[i]).astype(np.int32) for i in (0, 1)
+    )
     (inside,) = np.nonzero((x >= 0) & (x < side) & (y >= 0) & (y < side))
     pillar = y[inside] * side + x[inside]
     drawn = np.random.default_rng(rng.getrandbits(64)).random(len(inside), np.float32)
-    points = example.points.take(inside[drawn * np.bincount(pillar)[pillar] < (config.max_points or rng.choice(POINTS_A_PILLAR))], axis=0)
+    points = example.points.take(
+        inside[drawn * np.bincount(pillar)[pillar] < (config.max_points or rng.choice(POINTS_A_PILLAR))], axis=0
+    )
 
     heat = np.zeros((len(config.classes), CROP_CELLS, CROP_CELLS), np.float32)
     centres = np.arange(CROP_CELLS) + 0.5
@@ -72,6 +80,16 @@ def make_crop(scene: Example, config: ModelConfig, rng: Random) -> Crop:
         rows, columns = np.nonzero(bump > 0.1)
         weight = bump[rows, columns] ** 2
         same = np.tile([box[2], *np.log(box[3:6]), math.sin(box[6]), math.cos(box[6]), *box[7:], index], (len(rows), 1))
-        taught.append(np.column_stack([u - columns, v - rows, same, rows * CROP_CELLS + columns, weight / weight.sum()]))
+        taught.append(
+            np.column_stack([u - columns, v - rows, same, rows * CROP_CELLS + columns, weight / weight.sum()])
+        )
     table = np.concatenate(taught).astype(np.float32)
-    return Crop(points, (corner[0], corner[1]), heat, table[:, 11].astype(int), table[:, 10].astype(int), table[:, :10], table[:, 12])
+    return Crop(
+        points,
+        (corner[0], corner[1]),
+        heat,
+        table[:, 11].astype(int),
+        table[:, 10].astype(int),
+        table[:, :10],
+        table[:, 12],
+    )

@@ -44,7 +44,8 @@ def _soft_norm(errors: Tensor, knee: float) -> Tensor:
 
 def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
     """Most objects stand still, and many look alike from both ends. A pure L1 loss then settles on zero velocity and an
-    arbitrary front before the network has learnt to see either. So both losses start out smooth and convex, and sharpen.
+    arbitrary front before the network has learnt to see either. So both losses start out smooth and convex, and
+    sharpen.
     """
     targets = targets[:, : raw.shape[1]]
     errors = (raw - targets.nan_to_num()) * targets.isfinite()
@@ -52,7 +53,12 @@ def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
     heading = _soft_norm(errors[:, 6:8], 0.5 - 0.4 * late)
     axis = torch.minimum(_soft_norm(errors[:, 6:8], 0.02), _soft_norm(raw[:, 6:8] + targets[:, 6:8], 0.02))
     geometry = errors[:, :6].abs() @ raw.new_tensor(GEOMETRY_WEIGHTS)
-    return geometry + (0.5 - 0.3 * late) * heading + 0.35 * late * axis + VELOCITY_WEIGHT * _soft_norm(errors[:, 8:], 2 - 1.8 * late)
+    return (
+        geometry
+        + (0.5 - 0.3 * late) * heading
+        + 0.35 * late * axis
+        + VELOCITY_WEIGHT * _soft_norm(errors[:, 8:], 2 - 1.8 * late)
+    )
 
 
 def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tuple[Tensor, Tensor]:
@@ -63,7 +69,9 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
 
     heat = joined(crop.heat[None] for crop in crops)
     cells = joined(crop.cells + index * CROP_CELLS**2 for index, crop in enumerate(crops))
-    classes, targets, weights = (joined(getattr(crop, name) for crop in crops) for name in ("classes", "targets", "weights"))
+    classes, targets, weights = (
+        joined(getattr(crop, name) for crop in crops) for name in ("classes", "targets", "weights")
+    )
     shared = model.shared(model.trunk(_canvas(model, crops)))
     heat_loss = box_loss = shared.new_zeros(())
     first = 0

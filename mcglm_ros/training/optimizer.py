@@ -18,7 +18,11 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 class Optimizer:
     def __init__(self, model: nn.Module) -> None:
-        inner = {name for name, p in model.named_parameters() if p.ndim == 4 and not name.endswith((".heat.weight", ".out.weight"))}
+        inner = {
+            name
+            for name, p in model.named_parameters()
+            if p.ndim == 4 and not name.endswith((".heat.weight", ".out.weight"))
+        }
         self.convs = [p for name, p in model.named_parameters() if name in inner]
         self.momenta = [torch.zeros_like(p) for p in self.convs]
         rest = [p for name, p in model.named_parameters() if name not in inner]
@@ -36,7 +40,11 @@ class Optimizer:
         self.adam.step()
 
     def state(self) -> dict[str, Tensor]:
-        adam = {f"adam.{i}.{key}": value for i, entry in self.adam.state_dict()["state"].items() for key, value in entry.items()}
+        adam = {
+            f"adam.{i}.{key}": value
+            for i, entry in self.adam.state_dict()["state"].items()
+            for key, value in entry.items()
+        }
         return adam | {f"momentum.{i}": momentum for i, momentum in enumerate(self.momenta)}
 
     def restore(self, state: dict[str, Tensor]) -> None:

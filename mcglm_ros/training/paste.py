@@ -73,7 +73,9 @@ def _real_objects(ground: _Ground, bank: ObjectBank, count: int, rng: Random) ->
         item = bank.draw(rng).moved(np.diag([1, rng.choice([-1, 1]), 1, 1]))
         x, y, z, _, _, height = item.boxes[0, :6]
         if (spot := ground.spot(rng, math.hypot(x, y))) is not None:
-            turn = pose_from_euler((0, 0, spot[2] + height / 2 - z), yaw=math.atan2(spot[1], spot[0]) - math.atan2(y, x))
+            turn = pose_from_euler(
+                (0, 0, spot[2] + height / 2 - z), yaw=math.atan2(spot[1], spot[0]) - math.atan2(y, x)
+            )
             turn[:2, 3] = spot[:2] - turn[:2, :2] @ (x, y)
             item = item.moved(turn)
             if ground.claim(item.boxes[0]):

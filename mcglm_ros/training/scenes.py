@@ -104,7 +104,11 @@ class RealScenes:
         clouds = [data.rows(scan) for scan in scans]
         if rng is not None:
             dense = len(np.unique(clouds[0][:, 4])) > 40
-            thinning = rng.choice([1, 2, 3, 3] if dense else [1, 1, 1, 2]), rng.randrange(6), rng.choice([1, 1, 0.8, 0.5])
+            thinning = (
+                rng.choice([1, 2, 3, 3] if dense else [1, 1, 1, 2]),
+                rng.randrange(6),
+                rng.choice([1, 1, 0.8, 0.5]),
+            )
             clouds = [_thinned(rows, *thinning, rng) for rows in clouds]
         points = merge_sweeps([Sweep(rows[:, :4], s.stamp_us / 1e6, data.pose(s)) for rows, s in zip(clouds, scans)])
         return Example.of(points, data.labels(scans[0])).moved(to_model_frame(data.mount(scans[0]), self.config))

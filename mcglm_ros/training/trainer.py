@@ -96,7 +96,9 @@ def finished(model: CenterPoint) -> CenterPoint:
     return model.eval().requires_grad_(False)
 
 
-def train(model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path, job: object, group: Group) -> CenterPoint:
+def train(
+    model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path, job: object, group: Group
+) -> CenterPoint:
     """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
     if not isinstance(model.encoder, PillarEncoder):
         raise InputError("only pillar models can be trained")
@@ -113,7 +115,9 @@ def train(model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path
 
     batches = Batches(model.config, real, recipe.batch_size, recipe.simulated_share, f"{recipe.seed} {group.rank}")
     # One process makes the batches while this one trains on them.
-    loader = DataLoader(batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8)
+    loader = DataLoader(
+        batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8
+    )
     progress = tqdm(loader, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
     saved_at, average = time.monotonic(), None
     for step, crops in enumerate(progress, start):

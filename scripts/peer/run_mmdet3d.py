@@ -45,7 +45,10 @@ def seeded_model(config: Config, points: torch.Tensor) -> Any:
     for task, (maps,) in zip(model.pts_bbox_head.task_heads, outputs):
         # Scale each last conv to plausible outputs, and let 150 cells a task pass the usual threshold of 0.1.
         for name, values in maps.items():
-            last, scale = getattr(task, name)[-1], (1.0 if name == "heatmap" else 0.3) / values.flatten().abs().topk(500).values.mean()
+            last, scale = (
+                getattr(task, name)[-1],
+                (1.0 if name == "heatmap" else 0.3) / values.flatten().abs().topk(500).values.mean(),
+            )
             last.weight *= scale
             last.bias *= scale
             if name == "heatmap":
@@ -75,7 +78,12 @@ def export_autoware(model: Any, inputs: int, folder: Path) -> None:
         (encoder, torch.rand(4, 32, inputs), "pts_voxel_encoder", "input_features", ["pillar_features"], [0, 1]),
         (Dense(), torch.rand(1, channels, 32, 32), "pts_backbone_neck_head", "spatial_features", names, [0, 2, 3]),
     ):
-        options = {"input_names": [source], "output_names": outputs, "dynamic_axes": {source: axes}, "opset_version": 11}
+        options = {
+            "input_names": [source],
+            "output_names": outputs,
+            "dynamic_axes": {source: axes},
+            "opset_version": 11,
+        }
         torch.onnx.export(graph.eval(), (example,), str(folder / f"{file}.onnx"), **options)  # type: ignore[arg-type]
 
 
@@ -99,7 +107,9 @@ def main() -> None:
     parser.add_argument("config", help="a config file, or the name of one of mmdetection3d's own")
     parser.add_argument("cloud", type=Path, help="a .npy file of x, y, z, intensity and lag")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--onnx", action="store_true", help="export an Autoware bundle's graphs instead of finding boxes")
+    parser.add_argument(
+        "--onnx", action="store_true", help="export an Autoware bundle's graphs instead of finding boxes"
+    )
     parser.add_argument("--serve", action="store_true")
     args = parser.parse_args()
     init_default_scope("mmdet3d")
@@ -111,14 +121,24 @@ def main() -> None:
 
     hub = MessageHub.get_instance("seeded")
     hub.update_scalar("train/loss", 1.0)
-    meta = {"cfg": config.pretty_text, "mmengine_version": "0", "seed": np.int64(0), "dataset_meta": {"palette": np.eye(3)}}
-    save_checkpoint({"meta": meta, "state_dict": model.state_dict(), "message_hub": hub.state_dict()}, str(args.output / "checkpoint.pth"))
+    meta = {
+        "cfg": config.pretty_text,
+        "mmengine_version": "0",
+        "seed": np.int64(0),
+        "dataset_meta": {"palette": np.eye(3)},
+    }
+    save_checkpoint(
+        {"meta": meta, "state_dict": model.state_dict(), "message_hub": hub.state_dict()},
+        str(args.output / "checkpoint.pth"),
+    )
     if args.onnx:
         export_autoware(model, model.pts_voxel_encoder.in_channels, args.output)
         return
     found = predict(model, points)
     boxes = torch.cat([found.bboxes_3d.gravity_center, found.bboxes_3d.tensor[:, 3:]], dim=1)
-    np.savez(args.output / "boxes.npz", boxes=boxes.numpy(), scores=found.scores_3d.numpy(), labels=found.labels_3d.numpy())
+    np.savez(
+        args.output / "boxes.npz", boxes=boxes.numpy(), scores=found.scores_3d.numpy(), labels=found.labels_3d.numpy()
+    )
 
     if args.serve:
         serve(model, points)

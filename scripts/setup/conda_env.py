@@ -9,7 +9,9 @@ from rattler import Gateway, VirtualPackage, install, solve
 
 
 async def create(cache: Path, prefix: Path, specs: list[str]) -> None:
-    records = await solve(["conda-forge"], specs, gateway=Gateway(cache / "index"), virtual_packages=VirtualPackage.detect())
+    records = await solve(
+        ["conda-forge"], specs, gateway=Gateway(cache / "index"), virtual_packages=VirtualPackage.detect()
+    )
     await install(records, prefix, cache_dir=cache, show_progress=False)
 
 

@@ -26,7 +26,9 @@ def _play(args: Namespace) -> None:
         publishers = {}
         for topic, info in reader.topics.items():
             durability = DurabilityPolicy.TRANSIENT_LOCAL if topic == "/tf_static" else DurabilityPolicy.VOLATILE
-            publishers[topic] = node.create_publisher(get_message(info.msgtype), topic, QoSProfile(depth=10, durability=durability))
+            publishers[topic] = node.create_publisher(
+                get_message(info.msgtype), topic, QoSProfile(depth=10, durability=durability)
+            )
         time.sleep(args.delay)
         while True:
             start = time.monotonic()

@@ -44,7 +44,14 @@ def import_autoware(folder: Path) -> CenterPoint:
     classes = tuple(name.lower() for name in params("class_names"))
     thresholds = params("detection_score_thresholds.min_confidence_scores", {"any": [0.35]})
     network = assemble(
-        Parts(pillar, [], [[conv.unit for conv in block] for block in blocks], [conv.unit for conv in neck], shared.unit, [branches]),
+        Parts(
+            pillar,
+            [],
+            [[conv.unit for conv in block] for block in blocks],
+            [conv.unit for conv in neck],
+            shared.unit,
+            [branches],
+        ),
         Conventions(features, old_boxes=True),
         tasks=(classes,),
         sweeps=2,

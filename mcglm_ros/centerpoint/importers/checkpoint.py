@@ -35,20 +35,31 @@ def _foreign_names(path: Path) -> list[str]:
     if zipfile.is_zipfile(path):
         return torch.serialization.get_unsafe_globals_in_checkpoint(path)
     with path.open("rb") as file:  # before PyTorch 1.6: three small pickles, then the checkpoint's
-        names = {str(arg).replace(" ", ".") for _ in range(4) for op, arg, _ in pickletools.genops(file) if op.name == "GLOBAL"}
+        names = {
+            str(arg).replace(" ", ".")
+            for _ in range(4)
+            for op, arg, _ in pickletools.genops(file)
+            if op.name == "GLOBAL"
+        }
     return [name.replace("__builtin__", "builtins") for name in names if not name.startswith(_NEEDED)]
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """PyTorch's restricted unpickler does the reading; every name that it would refuse is bound to an inert stand-in."""
+    """PyTorch's restricted unpickler does the reading; every name that it would refuse is bound to an inert stand-
+    in.
+    """
     try:
-        stand_ins: list[Any] = [(_Opaque if name.startswith("numpy.") else _Mapping, name) for name in _foreign_names(path)]
+        stand_ins: list[Any] = [
+            (_Opaque if name.startswith("numpy.") else _Mapping, name) for name in _foreign_names(path)
+        ]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         reason = str(error).split("WeightsUnpickler error:")[-1].strip().splitlines()
-        raise InputError(f"not a whole, plain PyTorch checkpoint ({reason[0][:150] if reason else type(error).__name__})") from error
+        raise InputError(
+            f"not a whole, plain PyTorch checkpoint ({reason[0][:150] if reason else type(error).__name__})"
+        ) from error
     if not isinstance(checkpoint, dict):
         raise InputError("the checkpoint holds no state dict")
     return checkpoint

@@ -74,19 +74,30 @@ def import_mmdet3d(state: dict[str, Tensor], config: Settings, convention: str) 
     encoder.require("with_distance", False, default=False)
 
     scales = neck("upsample_strides")
-    sections = {"encoder": "pts_middle_encoder" if voxel else "pts_voxel_encoder", "backbone": "pts_backbone", "neck": "pts_neck", "head": "pts_bbox_head"}
-    eps = {part: model(f"{name}.norm_cfg.eps", 1e-5) for part, name in sections.items() if model(f"{name}.norm_cfg", None)}
+    sections = {
+        "encoder": "pts_middle_encoder" if voxel else "pts_voxel_encoder",
+        "backbone": "pts_backbone",
+        "neck": "pts_neck",
+        "head": "pts_bbox_head",
+    }
+    eps = {
+        part: model(f"{name}.norm_cfg.eps", 1e-5) for part, name in sections.items() if model(f"{name}.norm_cfg", None)
+    }
     transposed = [scale > 1 or (scale == 1 and not neck("use_conv_for_no_stride", False)) for scale in scales]
     parts = read_parts(state, replace(LAYOUT, eps=eps), voxel, transposed)
 
     features, sweeps = _inputs(config, encoder("num_features" if voxel else "in_channels", 4))
-    sensor, intensity_scale = trained_sensor(config("dataset_type", ""), features, Settings(config("mcglm", {}), "mcglm."))
+    sensor, intensity_scale = trained_sensor(
+        config("dataset_type", ""), features, Settings(config("mcglm", {}), "mcglm.")
+    )
     circle = test.require("nms_type", "circle", "rotate") == "circle"
     tasks = tuple(Settings(task, "a task's ")("class_names") for task in head("tasks"))
     point_range, voxel_size = grid("point_cloud_range"), grid("voxel_size")
     network = assemble(
         parts,
-        Conventions(features, intensity_scale, centred_xyz=not voxel and encoder("legacy", True), old_boxes=convention == OLD),
+        Conventions(
+            features, intensity_scale, centred_xyz=not voxel and encoder("legacy", True), old_boxes=convention == OLD
+        ),
         tasks=tasks,
         sweeps=sweeps,
         **sensor,
@@ -111,6 +122,8 @@ def import_mmdet3d(state: dict[str, Tensor], config: Settings, convention: str) 
         own = encoder("point_cloud_range", (0, -40, -3))[:axes], encoder("voxel_size", (0.2, 0.2, 4))[:axes]
         copies["pts_voxel_encoder"] = (*own, network.config.head_stride)
     for name, (low, size, stride) in copies.items():
-        if not np.allclose([*low, *size, stride], [*point_range[: len(low)], *voxel_size[: len(low)], network.config.head_stride]):
+        if not np.allclose(
+            [*low, *size, stride], [*point_range[: len(low)], *voxel_size[: len(low)], network.config.head_stride]
+        ):
             raise InputError(f"the range, voxel size or stride of {name} disagrees with the voxel layer's")
     return network

@@ -44,7 +44,9 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def import_openpcdet(state: dict[str, Tensor], config: Settings) -> CenterPoint:
-    data, encoder, backbone, head = map(config.section, ("DATA_CONFIG", "MODEL.VFE", "MODEL.BACKBONE_2D", "MODEL.DENSE_HEAD"))
+    data, encoder, backbone, head = map(
+        config.section, ("DATA_CONFIG", "MODEL.VFE", "MODEL.BACKBONE_2D", "MODEL.DENSE_HEAD")
+    )
     kind, post = encoder.require("NAME", "DynPillarVFE", "PillarVFE", "MeanVFE"), head.section("POST_PROCESSING")
     encoder.require("WITH_DISTANCE", False, default=False)
     post.require("NMS_CONFIG.NMS_TYPE", "nms_gpu")
@@ -52,13 +54,17 @@ def import_openpcdet(state: dict[str, Tensor], config: Settings) -> CenterPoint:
     grid = Settings(steps[-1] if steps else {}, "DATA_CONFIG.DATA_PROCESSOR.")
     dynamic, scales = kind == "DynPillarVFE", backbone("UPSAMPLE_STRIDES")
 
-    features = tuple("lag" if name == "timestamp" else name for name in data("POINT_FEATURE_ENCODING.used_feature_list"))
+    features = tuple(
+        "lag" if name == "timestamp" else name for name in data("POINT_FEATURE_ENCODING.used_feature_list")
+    )
     sensor, intensity_scale = trained_sensor(data("DATASET"), features, Settings(config("MCGLM", {}), "MCGLM."))
     transposed = [scale > 1 or (scale == 1 and not backbone("USE_CONV_FOR_NO_STRIDE", False)) for scale in scales]
     network = assemble(
         read_parts(state, replace(LAYOUT, eps={"head": float(head("BN_EPS", 1e-5))}), kind == "MeanVFE", transposed),
         Conventions(features if encoder("USE_ABSLOTE_XYZ", True) else features[3:], intensity_scale, cos_first=True),
-        tasks=tuple(tuple(name for name in task if name in config("CLASS_NAMES")) for task in head("CLASS_NAMES_EACH_HEAD")),
+        tasks=tuple(
+            tuple(name for name in task if name in config("CLASS_NAMES")) for task in head("CLASS_NAMES_EACH_HEAD")
+        ),
         sweeps=data("MAX_SWEEPS", 1),
         **sensor,
         point_range=data("POINT_CLOUD_RANGE"),

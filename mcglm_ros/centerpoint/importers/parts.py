@@ -42,18 +42,27 @@ class Conventions:
 
 def _on_our_inputs(weight: Tensor, names: list[str], ours: tuple[str, ...], conventions: Conventions) -> Tensor:
     if weight.shape[1] != len(names) or not set(names) <= set(ours):
-        raise InputError(f"the first layer takes {weight.shape[1]} inputs, but the config gives {len(names)}: {', '.join(names)}")
+        raise InputError(
+            f"the first layer takes {weight.shape[1]} inputs, but the config gives {len(names)}: {', '.join(names)}"
+        )
     result = weight.new_zeros(len(weight), len(ours), *weight.shape[2:])
     for column, name in enumerate(names):
-        result[:, ours.index(name)] += weight[:, column] * (conventions.intensity_scale / 255 if name == "intensity" else 1)
+        result[:, ours.index(name)] += weight[:, column] * (
+            conventions.intensity_scale / 255 if name == "intensity" else 1
+        )
     return result
 
 
 def _encoder(parts: Parts, conventions: Conventions) -> dict[str, Unit]:
     names = list(conventions.features)
     if parts.sparse:
-        convs = [(_on_our_inputs(parts.sparse[0][0], names, POINT_FEATURES, conventions), parts.sparse[0][1]), *parts.sparse[1:]]
-        return {f"encoder.convs.{i}": (weight.flatten(2).permute(2, 1, 0), bias) for i, (weight, bias) in enumerate(convs)}
+        convs = [
+            (_on_our_inputs(parts.sparse[0][0], names, POINT_FEATURES, conventions), parts.sparse[0][1]),
+            *parts.sparse[1:],
+        ]
+        return {
+            f"encoder.convs.{i}": (weight.flatten(2).permute(2, 1, 0), bias) for i, (weight, bias) in enumerate(convs)
+        }
     weight, bias = parts.pillar[0]
     centre = list(_PILLAR_INPUTS[8 : 10 if weight.shape[1] == len(names) + 5 else 11])
     if conventions.centred_xyz:
@@ -64,7 +73,8 @@ def _encoder(parts: Parts, conventions: Conventions) -> dict[str, Unit]:
 
 def _task(branches: dict[str, tuple[Unit, Unit]], conventions: Conventions) -> dict[str, Unit]:
     hidden, out = (
-        [torch.cat([branches[name][layer][i] for name in BRANCHES if name in branches]) for i in (0, 1)] for layer in (0, 1)
+        [torch.cat([branches[name][layer][i] for name in BRANCHES if name in branches]) for i in (0, 1)]
+        for layer in (0, 1)
     )
     if len(out[0]) != (10 if "velocity" in branches else 8):
         raise InputError(f"the head has {len(out[0])} regression outputs; 8, or 10 with velocity, are supported")
@@ -73,7 +83,12 @@ def _task(branches: dict[str, tuple[Unit, Unit]], conventions: Conventions) -> d
             tensor[[6, 7]] = tensor[[7, 6]]
         if conventions.old_boxes:
             tensor[[3, 4]], tensor[[6, 7]] = tensor[[4, 3]], -tensor[[7, 6]]
-    return {"heat_hidden": branches["heat"][0], "heat": branches["heat"][1], "hidden": (hidden[0], hidden[1]), "out": (out[0], out[1])}
+    return {
+        "heat_hidden": branches["heat"][0],
+        "heat": branches["heat"][1],
+        "hidden": (hidden[0], hidden[1]),
+        "out": (out[0], out[1]),
+    }
 
 
 def assemble(parts: Parts, conventions: Conventions, **settings: Any) -> CenterPoint:
@@ -82,7 +97,10 @@ def assemble(parts: Parts, conventions: Conventions, **settings: Any) -> CenterP
     if classes != [len(task) for task in settings["tasks"]]:
         raise InputError(f"the heatmaps have {classes} classes, but the config's tasks are {settings['tasks']}")
     if not len(parts.blocks) == len(parts.neck) == len(settings["block_strides"]) == len(settings["neck_scales"]):
-        raise InputError(f"the weights have {len(parts.blocks)} blocks and {len(parts.neck)} neck layers; the config must agree with both")
+        raise InputError(
+            f"the weights have {len(parts.blocks)} blocks and "
+            f"{len(parts.neck)} neck layers; the config must agree with both"
+        )
     config = ModelConfig(
         pillar_widths=tuple(len(bias) for _, bias in parts.pillar),
         sparse_widths=tuple(len(bias) for _, bias in parts.sparse[::5]),
@@ -101,4 +119,6 @@ def assemble(parts: Parts, conventions: Conventions, **settings: Any) -> CenterP
         units |= {f"tasks.{t}.{name}": unit for name, unit in _task(task, conventions).items()}
     if broken := [name for name, unit in units.items() if not all(tensor.isfinite().all() for tensor in unit)]:
         raise InputError(f"the weights of {broken[0]} hold NaN or infinity")
-    return build_model(config, {f"{name}.{kind}": t for name, unit in units.items() for kind, t in zip(("weight", "bias"), unit)})
+    return build_model(
+        config, {f"{name}.{kind}": t for name, unit in units.items() for kind, t in zip(("weight", "bias"), unit)}
+    )

@@ -21,7 +21,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"dict": dict, "list": list, "tuple": list, "len": len, "int": int, "float": float, "round": round}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "dict": dict,
+    "list": list,
+    "tuple": list,
+    "len": len,
+    "int": int,
+    "float": float,
+    "round": round,
+}
 
 
 def _value(node: ast.expr | None, names: dict[str, Any]) -> Any:
@@ -55,7 +63,7 @@ def _value(node: ast.expr | None, names: dict[str, Any]) -> Any:
                 if isinstance(op, ast.Add) and len(a) + len(b) < MAX_ITEMS:
                     return a + b
             case ast.Call(ast.Name(name), args, keywords):
-                options = {}
+                options: dict[str, Any] = {}
                 for keyword in keywords:
                     value = _value(keyword.value, names)
                     options |= {keyword.arg: value} if keyword.arg else value
@@ -95,7 +103,9 @@ def parse_config(source: str | bytes, folder: Path | None = None, depth: int = 0
                 for name in (files if isinstance(files, list) else [files]) if folder else ():
                     assert folder is not None
                     if depth > MAX_DEPTH or not (path := folder / str(name)).is_file():
-                        raise InputError(f"the config's base {name} is missing or includes itself; give the config in its own tree")
+                        raise InputError(
+                            f"the config's base {name} is missing or includes itself; give the config in its own tree"
+                        )
                     base |= parse_config(path.read_bytes(), path.parent, depth + 1)
                 names["_base_"] = base
             case ast.Assign([ast.Name(name)], value):
@@ -104,10 +114,14 @@ def parse_config(source: str | bytes, folder: Path | None = None, depth: int = 0
                 names |= {ast.unparse(target): _value(value, names) for target, value in zip(targets, values)}
             case ast.Assign([ast.Subscript(owner, key)], value) if isinstance(table := _value(owner, names), dict):
                 table[str(_value(key, names))] = _value(value, names)
-            case ast.Assign([ast.Attribute(owner, attribute)], value) if isinstance(table := _value(owner, names), dict):
+            case ast.Assign([ast.Attribute(owner, attribute)], value) if isinstance(
+                table := _value(owner, names), dict
+            ):
                 table[attribute] = _value(value, names)
             case _:
                 changed = _changed_names(statement)
-                names |= dict.fromkeys((changed & names.keys()) | (base.keys() if "_base_" in changed else set()), UNKNOWN)
+                names |= dict.fromkeys(
+                    (changed & names.keys()) | (base.keys() if "_base_" in changed else set()), UNKNOWN
+                )
     names.pop("_base_", None)
     return merged(base, names)

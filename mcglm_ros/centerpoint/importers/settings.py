@@ -31,7 +31,9 @@ class Settings:
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else value if value is UNKNOWN else None
         if value is UNKNOWN or (isinstance(value, list) and any(item is UNKNOWN for item in value)):
-            raise InputError(f"the config computes {self.prefix}{path} by code, which is never run; write its value out")
+            raise InputError(
+                f"the config computes {self.prefix}{path} by code, which is never run; write its value out"
+            )
         if value is None and default is _REQUIRED:
             raise InputError(f"the config has no {self.prefix}{path}")
         return default if value is None else tuple(value) if isinstance(value, list) else value
@@ -43,7 +45,9 @@ class Settings:
 
     def require(self, path: str, *supported: Any, default: Any = _REQUIRED) -> Any:
         if (value := self(path, default)) not in supported:
-            raise InputError(f"{self.prefix}{path} = {value} is not supported; only {' or '.join(map(str, supported))} is")
+            raise InputError(
+                f"{self.prefix}{path} = {value} is not supported; only {' or '.join(map(str, supported))} is"
+            )
         return value
 
 
@@ -64,9 +68,13 @@ def trained_sensor(dataset: str, features: tuple[str, ...], stated: Settings) ->
     height, yaw, scale = known or (None, 0, 255 if "lag" in features or "intensity" not in features else None)
     if (scale := stated("intensity_scale", scale)) is None:
         raise InputError(
-            f"the intensity scale of data set '{dataset}' is not known; set {stated.prefix}intensity_scale in the config to 1 or 255"
+            f"the intensity scale of data set '{dataset}' is not known; "
+            f"set {stated.prefix}intensity_scale in the config to 1 or 255"
         )
-    return {"sensor_height_m": stated("sensor_height_m", height), "forward_yaw": math.radians(stated("forward_deg", yaw))}, scale
+    return {
+        "sensor_height_m": stated("sensor_height_m", height),
+        "forward_yaw": math.radians(stated("forward_deg", yaw)),
+    }, scale
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -73,7 +73,10 @@ class _Reader:
         return [self.unit(f"{prefix}.{conv}", f"{prefix}.{norm}", "encoder", order) for conv, norm in pairs]
 
     def block(self, prefix: str) -> list[Unit]:
-        return [self.unit(f"{prefix}.{j}", f"{prefix}.{j + 1}", "backbone") for j in self.numbered(prefix, self.layout.first_conv, 3)]
+        return [
+            self.unit(f"{prefix}.{j}", f"{prefix}.{j + 1}", "backbone")
+            for j in self.numbered(prefix, self.layout.first_conv, 3)
+        ]
 
     def task(self, prefix: str) -> dict[str, tuple[Unit, Unit]]:
         branches = {}
@@ -86,14 +89,19 @@ class _Reader:
 
 def read_parts(state: dict[str, Tensor], layout: Layout, voxel: bool, transposed: Sequence[bool]) -> Parts:
     """`transposed` says which neck layers are transposed convs: a 1x1 one has the same shape either way."""
-    if deformable := [name for name in state if any(mark in name for mark in ("conv_offset", "feature_adapt", "conv_adaption"))]:
+    if deformable := [
+        name for name in state if any(mark in name for mark in ("conv_offset", "feature_adapt", "conv_adaption"))
+    ]:
         raise InputError(f"deformable-convolution (dcn) models are not supported; this one has {deformable[0]}")
     reader, neck = _Reader(state, layout), layout.neck
     parts = Parts(
         [] if voxel else reader.pillar(),
         reader.sparse() if voxel else [],
         [reader.block(f"{layout.blocks}.{b}") for b in reader.numbered(layout.blocks)],
-        [reader.unit(f"{neck}.{b}.0", f"{neck}.{b}.1", "neck", (1, 0, 2, 3) if t else None) for b, t in enumerate(transposed)],
+        [
+            reader.unit(f"{neck}.{b}.0", f"{neck}.{b}.1", "neck", (1, 0, 2, 3) if t else None)
+            for b, t in enumerate(transposed)
+        ],
         reader.unit(*layout.shared, "head"),
         [reader.task(f"{layout.tasks}.{t}") for t in reader.numbered(layout.tasks)],
     )

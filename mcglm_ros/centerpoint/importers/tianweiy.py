@@ -32,8 +32,14 @@ def import_tianweiy(state: dict[str, Tensor], config: Settings) -> CenterPoint:
     reader, neck, grid, test = map(config.section, ("model.reader", "model.neck", "voxel_generator", "test_cfg"))
     voxel = reader.require("type", "PillarFeatureNet", "VoxelFeatureExtractorV3") != "PillarFeatureNet"
     reader.require("with_distance", False, default=False)
-    features, scales, circle = POINT_FEATURES[: reader("num_input_features")], neck("us_layer_strides"), test("circular_nms", False)
-    sensor, intensity_scale = trained_sensor(config("dataset_type", ""), features, Settings(config("mcglm", {}), "mcglm."))
+    features, scales, circle = (
+        POINT_FEATURES[: reader("num_input_features")],
+        neck("us_layer_strides"),
+        test("circular_nms", False),
+    )
+    sensor, intensity_scale = trained_sensor(
+        config("dataset_type", ""), features, Settings(config("mcglm", {}), "mcglm.")
+    )
     tasks = tuple(Settings(task, "a task's ")("class_names") for task in config("model.bbox_head.tasks"))
     return assemble(
         read_parts(state, LAYOUT, voxel, [scale > 1 for scale in scales]),
