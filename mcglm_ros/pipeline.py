@@ -76,6 +76,8 @@ class Detector:
         `mount` is the 4x4 pose of the sensor on the vehicle (x forward, z up, origin on the ground). Without it the
         sensor is taken to be mounted as the model's was.
         """
+        if mount is not None and (np.shape(mount) != (4, 4) or not np.isclose(np.linalg.det(mount), 1, atol=1e-3)):
+            raise InputError("mount must be a 4x4 rigid pose")
         to_model = to_model_frame(mount, self.config)
         return self.in_model_frame(transform_points(to_model, as_points(np.asarray(points)))).moved(
             np.linalg.inv(to_model)

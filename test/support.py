@@ -5,7 +5,9 @@ import io
 import json
 import os
 import signal
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +63,13 @@ def cli_error(*args):
     status, _, err = run_cli(*args)
     assert status == 1
     return err.splitlines()[-1]
+
+
+def on_two_ranks(*args):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port
+    subprocess.run([sys.executable, *map(str, [*launcher, "-m", "mcglm_ros.cli", *args])], check=True, timeout=300)
 
 
 def detect(*args):

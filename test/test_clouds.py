@@ -70,13 +70,15 @@ def test_a_nonsensical_header_gives_finite_points_or_an_input_error(height, widt
     assert np.isfinite(points).all()
 
 
-@pytest.mark.parametrize("full", [1, 255, 4095, 65535])
-def test_intensity_is_brought_to_one_scale_that_a_dark_cloud_does_not_change(full):
-    scale, points = IntensityScale(), np.float32(np.linspace(0, 1, 200)[:, None] * [1, 1, 1, 1])
-    np.testing.assert_allclose(scale(points * np.float32([1, 1, 1, full]))[:, 3], 255 * points[:, 3], atol=1e-3)
-    np.testing.assert_allclose(
-        scale(points * np.float32([1, 1, 1, full / 300]))[:, 3], 255 / 300 * points[:, 3], atol=1e-3
-    )
+def test_intensity_is_brought_to_one_scale_as_the_sensor_changes_but_not_for_a_dark_cloud():
+    scale, ramp = IntensityScale(), np.linspace(0, 1, 2000, dtype=np.float32)
+
+    def scaled(values):
+        return scale(np.tile(values[:, None], 4))[:, 3]
+
+    for full in (1, 255, 65535, 255, 1, 4095):
+        np.testing.assert_allclose(scaled(full * ramp), 255 * ramp, atol=1e-3)
+    assert scaled(np.append(200 * ramp, np.float32(4095)))[-2] == pytest.approx(200 * 255 / 4095)
 
 
 def test_every_kind_of_point_file_gives_the_same_boxes(cloud, tmp_path):
@@ -86,7 +88,7 @@ def test_every_kind_of_point_file_gives_the_same_boxes(cloud, tmp_path):
     np.vstack([scan / np.float32([1, 1, 1, 255]), np.full((3, 4), np.inf)]).astype("f4").tofile(tmp_path / "c.BIN")
     for encoding in (Encoding.ASCII, Encoding.BINARY, Encoding.BINARY_COMPRESSED):
         PointCloud.from_xyzi_points(scan).save(tmp_path / f"{encoding.value} é.pcd", encoding)
-    (tmp_path / "windows.pcd").write_bytes((tmp_path / "ascii é.pcd").read_bytes().replace(b"\n", b"\r\n"))
+    (tmp_path / "windows.pcd").write_bytes((tmp_path / "ascii é.pcd").read_bytes().replace(b"\n", b" \r\n"))
     first, *others = detect(tmp_path, "--score-threshold", 0.3)
     assert len(others) == 6
     for line in others:

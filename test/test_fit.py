@@ -1,13 +1,10 @@
 """`mcglm fit`, and the files that it writes."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import cli, cli_error, frames_of
+from support import cli, cli_error, frames_of, on_two_ranks
 
 from mcglm_ros import Detector, InputError
 from mcglm_ros.data.nuscenes import NuScenes
@@ -27,20 +24,7 @@ def assert_same_factors(ours, theirs):
 def test_two_ranks_give_the_same_factors_as_one(detector, drives, tmp_path):
     options = [drives, "--sweeps", 1, "--fraction", 0.4, "--layers", "neck", "--device", "cpu", "--output"]
     cli("fit", *options, tmp_path / "one")
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        29613,
-    ]
-    subprocess.run(
-        [*map(str, [*launcher, "-m", "mcglm_ros.cli", "fit", *options, tmp_path / "two"])], check=True, timeout=300
-    )
+    on_two_ranks("fit", *options, tmp_path / "two")
     assert_same_factors(*(load_factors(tmp_path / name, detector.model) for name in ("one", "two")))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
 

@@ -1,13 +1,11 @@
 """The simulator and the trainer."""
 
-import subprocess
-import sys
 from random import Random
 
 import numpy as np
 import pytest
 import torch
-from support import cli, cli_error
+from support import cli, cli_error, on_two_ranks
 
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
 from mcglm_ros.centerpoint.decode import decode
@@ -86,17 +84,6 @@ def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp
 
 
 def test_fine_tuning_under_torchrun(detector, drives, cloud, tmp_path):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        29614,
-    ]
     options = [
         "train",
         drives,
@@ -111,10 +98,6 @@ def test_fine_tuning_under_torchrun(detector, drives, cloud, tmp_path):
         "--device",
         "cpu",
     ]
-    subprocess.run(
-        [*map(str, [*launcher, "-m", "mcglm_ros.cli", *options, "-o", tmp_path / "tuned.safetensors"])],
-        check=True,
-        timeout=300,
-    )
+    on_two_ranks(*options, "-o", tmp_path / "tuned.safetensors")
     change = (load_model(tmp_path / "tuned.safetensors").shared.weight - detector.model.shared.weight).abs().max()
     assert 0 < change < 1e-3

@@ -9,6 +9,8 @@ from mcglm_ros.geometry import Array
 
 MAX_POINTS = 4_000_000  # in one sweep; a 128-beam sensor with two returns gives about half a million
 INTENSITY_NAMES = ("intensity", "intensities", "i", "reflectivity", "reflectance", "remission", "signal")
+FULL_SCALES = (1.0, 255.0, 4095.0, 65535.0)
+SIZEABLE_CLOUD = 1000
 _FIELD_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1))
 
 
@@ -71,19 +73,26 @@ def points_from_message(cloud: Any) -> Array:
 class IntensityScale:
     """Brings one sensor's intensity to 0..255, in place.
 
-    Unless `full_scale` is given it is the smallest of 1, 255, 4,095 and 65,535 that holds 99% of a cloud. It never
-    shrinks again, so a dark cloud does not change the scale of a stream.
+    Unless `full_scale` is given it is the smallest of FULL_SCALES that holds 99% of a cloud. It shrinks again only for
+    a sizeable cloud that fits a smaller scale entirely: a stream near a boundary must not flicker, and one cloud of
+    rubbish must not spoil the rest.
     """
 
     def __init__(self, full_scale: float = 0.0) -> None:
         self._given = full_scale > 0
-        self.full_scale = full_scale if self._given else 1.0
+        self.full_scale = full_scale if self._given else FULL_SCALES[0]
 
     def __call__(self, points: Array) -> Array:
         intensity = points[:, 3]
-        for larger in () if self._given else (255.0, 4095.0, 65535.0):
-            if larger > self.full_scale and np.count_nonzero(intensity > self.full_scale) > 0.01 * len(intensity):
-                self.full_scale = larger
+        if not self._given and len(points) and (brightest := intensity.max()) > 0:
+            for scale in FULL_SCALES:
+                if scale < self.full_scale:
+                    fits = brightest <= scale and len(points) >= SIZEABLE_CLOUD
+                else:
+                    fits = np.count_nonzero(intensity > scale) <= 0.01 * len(points)
+                if fits:
+                    break
+            self.full_scale = scale
         np.clip(intensity, 0, self.full_scale, out=intensity)
         intensity *= 255 / self.full_scale
         return points

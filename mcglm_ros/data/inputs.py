@@ -24,7 +24,7 @@ def _open(path: Path, options: ReadOptions) -> list[Source]:
 
         return [Bag(path.parent if path.name == "metadata.yaml" else path, options)]
     if path.is_dir() and table_folders(path):
-        return [NuScenes(path, options.sweeps, options.scenes, options.exclude)]
+        return [NuScenes(path, options.sweeps, options.scenes, options.exclude, options.intensity_scale)]
     inside = sorted(path.iterdir()) if path.is_dir() else []
     files = [
         f

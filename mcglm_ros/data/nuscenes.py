@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcglm_ros.data.clouds import IntensityScale
 from mcglm_ros.data.frame import Frame, Labels
 from mcglm_ros.data.point_files import read_float_rows
 from mcglm_ros.errors import InputError
@@ -74,7 +75,14 @@ def table_folders(path: Path) -> list[Path]:
 class NuScenes:
     """`scenes` and `exclude` are shell patterns for the names of scenes or of their logs."""
 
-    def __init__(self, path: Path, sweeps: int = 1, scenes: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        path: Path,
+        sweeps: int = 1,
+        scenes: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        intensity_scale: float = 0.0,
+    ) -> None:
         folders = table_folders(path)
         if len(folders) != 1:
             choices = ", ".join(map(str, folders))
@@ -83,6 +91,7 @@ class NuScenes:
             )
         self.tables, self.root, self.sweeps = folders[0], folders[0].resolve().parent, sweeps
 
+        self._intensity_scale = intensity_scale
         lidars = {row["token"] for row in self._table("sensor") if row["channel"] == CHANNEL}
         self._mounts = {
             row["token"]: pose_from_quaternion(row["translation"], row["rotation"])
@@ -151,7 +160,7 @@ class NuScenes:
     def frame(self, scene: Scene, index: int, sweeps: int) -> Frame:
         scans = self.history(scene, index, sweeps)
         points = merge_sweeps([Sweep(self.rows(s)[:, :4], s.stamp_us / 1e6, self.pose(s)) for s in scans])
-        scan = scans[0]
+        scan, points = scans[0], IntensityScale(self._intensity_scale)(points)
         return Frame(
             scan.sample,
             scan.stamp_us / 1e6,

@@ -1,5 +1,7 @@
 """Point files: nuScenes .pcd.bin, KITTI .bin, .pcd and .npy. Each is a frame of its own."""
 
+import io
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -37,8 +39,13 @@ def _read_bin(path: Path) -> Array:
 def _read_pcd(path: Path) -> Array:
     from pypcd4 import PointCloud
 
+    data = path.read_bytes()
+    if not (kind := re.search(rb"(?m)^DATA\s+(\w+)", data[:4096])):
+        raise InputError("not a readable PCD file: it has no DATA line")
+    if kind[1] == b"ascii":  # the library takes single spaces only, and PCL any white space
+        data = b"\n".join(b" ".join(line.split()) for line in data.splitlines() if line.strip())
     try:
-        cloud = PointCloud.from_path(path)
+        cloud = PointCloud.from_fileobj(io.BytesIO(data))
     except Exception as error:  # the library has no exception type of its own
         raise InputError(f"not a readable PCD file: {' '.join(str(error).split())}") from error
     records = np.atleast_1d(cloud.pc_data)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.geometry import Array, pose_from_euler
-from mcglm_ros.training.example import Example
+from mcglm_ros.training.example import SCENE_HEIGHT_M, Example
 
 CROP_CELLS = 48  # of the head's map
 POINTS_A_PILLAR = (8, 12, 12, 40)  # a max over this many is close to the max over all, at a fraction of the cost
@@ -26,10 +26,11 @@ class Crop:
     weights: Array  # [m] they add up to 1 over an object
 
 
-def _augmented(example: Example, rng: Random) -> Example:
+def _augmented(example: Example, config: ModelConfig, rng: Random) -> Example:
+    lift = 0 if config.sensor_height_m is None else SCENE_HEIGHT_M - config.sensor_height_m
     tilt = rng.choice([0.0, 0.01, 0.02])
     transform = pose_from_euler(
-        (0, 0, rng.gauss(0, 0.12)), rng.gauss(0, tilt), rng.gauss(0, tilt), rng.uniform(0, 2 * math.pi)
+        (0, 0, rng.gauss(lift, 0.12)), rng.gauss(0, tilt), rng.gauss(0, tilt), rng.uniform(0, 2 * math.pi)
     )
     transform[:3, :3] *= rng.uniform(0.93, 1.09) * np.array([1, rng.choice([-1, 1]), 1])
     example = example.moved(transform)
@@ -39,7 +40,7 @@ def _augmented(example: Example, rng: Random) -> Example:
 
 
 def make_crop(scene: Example, config: ModelConfig, rng: Random) -> Crop:
-    example = _augmented(scene, rng)
+    example = _augmented(scene, config, rng)
     low, cell = np.array(config.point_range[:2]), np.array(config.head_cell_m)
     known = np.isin(example.names, config.classes) & (example.counts > 0)
     enough = 2 if example.points[:, 4].any() else MIN_POINTS

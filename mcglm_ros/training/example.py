@@ -7,6 +7,8 @@ import numpy as np
 from mcglm_ros.data.frame import Labels
 from mcglm_ros.geometry import Array, transform_boxes, transform_points
 
+SCENE_HEIGHT_M = 1.84  # of the sensor in every scene, whatever the model; crops are shifted to its own
+
 
 @dataclass(frozen=True)
 class Example:

@@ -9,6 +9,7 @@ from random import Random
 import numpy as np
 
 from mcglm_ros.centerpoint.config import ModelConfig
+from mcglm_ros.data.clouds import IntensityScale
 from mcglm_ros.data.nuscenes import NuScenes
 from mcglm_ros.data.point_files import read_float_rows
 from mcglm_ros.errors import InputError
@@ -17,7 +18,7 @@ from mcglm_ros.mounting import to_model_frame
 from mcglm_ros.simulation.drive import Drive
 from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.sweeps import MAX_LAG_S, Sweep, merge_sweeps
-from mcglm_ros.training.example import Example, with_lag
+from mcglm_ros.training.example import SCENE_HEIGHT_M, Example, with_lag
 from mcglm_ros.training.paste import ObjectBank, paste
 
 BANK_FRAMES = 1000
@@ -34,14 +35,14 @@ def _sweep_times(rng: Random) -> list[float]:
 def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
     beams = rng.choices([16, 32, 64, 128], [8, 76, 10, 6])[0]
     lags = [0.0] if rng.random() < 0.35 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
-    height = 1.84 if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
+    height = SCENE_HEIGHT_M if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
     drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height)
     frame = drive.frame([lags[-1] - lag for lag in lags])
     assert frame.labels is not None
     example = Example.of(frame.points, frame.labels())
-    if height != 1.84:  # the pipeline brings any sensor to the model's height
+    if height != SCENE_HEIGHT_M:  # the pipeline brings any sensor to the model's height
         shift = np.eye(4)
-        shift[2, 3] = height - 1.84
+        shift[2, 3] = height - SCENE_HEIGHT_M
         example = example.moved(shift)
     if len(lags) > 1:
         return example
@@ -75,7 +76,8 @@ class RealScenes:
     """Draws real scenes. Frames of a long scene are near copies, so a scene counts as the root of its length."""
 
     def __init__(self, datasets: Sequence[NuScenes], backgrounds: Sequence[Path], config: ModelConfig) -> None:
-        self.config, self.bank = config, ObjectBank()
+        self.bank = ObjectBank()
+        self.config = config if config.sensor_height_m is None else replace(config, sensor_height_m=SCENE_HEIGHT_M)
         self.frames: list[tuple[NuScenes, int] | Path] = []
         weights: list[float] = []
 
@@ -111,7 +113,9 @@ class RealScenes:
             )
             clouds = [_thinned(rows, *thinning, rng) for rows in clouds]
         points = merge_sweeps([Sweep(rows[:, :4], s.stamp_us / 1e6, data.pose(s)) for rows, s in zip(clouds, scans)])
-        return Example.of(points, data.labels(scans[0])).moved(to_model_frame(data.mount(scans[0]), self.config))
+        return Example.of(IntensityScale()(points), data.labels(scans[0])).moved(
+            to_model_frame(data.mount(scans[0]), self.config)
+        )
 
     def draw(self, rng: Random) -> Example:
         frame = self.frames[self._draw(rng, 1)[0]]

@@ -19,6 +19,7 @@ from mcglm_ros.devices import Group
 from mcglm_ros.errors import InputError
 from mcglm_ros.storage import read_tensors, write_tensors
 from mcglm_ros.training.batches import Batches
+from mcglm_ros.training.crops import CROP_CELLS
 from mcglm_ros.training.loss import detection_loss
 from mcglm_ros.training.optimizer import Optimizer
 from mcglm_ros.training.scenes import RealScenes
@@ -102,6 +103,8 @@ def train(
     """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
     if not isinstance(model.encoder, PillarEncoder):
         raise InputError("only pillar models can be trained")
+    if min(model.config.grid[:2]) < CROP_CELLS * model.config.head_stride:
+        raise InputError(f"the model's map is smaller than a training crop of {CROP_CELLS} x {CROP_CELLS} cells")
     model.train().requires_grad_(True)
     optimizer, start = Optimizer(model), 0
     identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
