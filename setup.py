@@ -20,8 +20,8 @@ setup(
     ],
     install_requires=[
         "huggingface_hub",
-        "matplotlib>=3.6",
-        "numba>=0.56",
+        "matplotlib>=3.5",
+        "numba>=0.55,!=0.58.0",
         "numpy>=1.21",
         "onnx",
         "pillow",

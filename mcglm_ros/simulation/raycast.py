@@ -2,6 +2,7 @@
 
 Both casters take unit ray directions [columns, beams, 3] in the sensor's frame and update, where they find a nearer
 hit, `hits` [columns, beams, 3]: range, intensity (negative where the ray stops without a return) and body index.
+Their np.random is Numba's own, apart from NumPy's; Ubuntu 22.04's Numba takes no Generator.
 """
 
 import math
@@ -22,8 +23,9 @@ def _cell(value: float, table: Array) -> int:
 
 @njit(cache=True, fastmath=True)
 def cast_terrain(
-    hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, rng: np.random.Generator
+    hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, seed: int
 ) -> None:
+    np.random.seed(seed)
     r, (ox, oy, oz) = pose[:3, :3], pose[:3, 3]
     for column in range(rays.shape[0]):
         cleared = 0.0  # beams ascend, so each gets at least as far over the ground as the one below it
@@ -41,7 +43,7 @@ def cast_terrain(
                 t += max(clearance / (0.25 + max(-dz, 0.0)), 0.015 + 0.004 * t)
             if t >= MAX_RANGE_M:
                 break
-            t -= abs(rng.standard_normal()) * y_tables[2, j] / max(abs(dz), 0.08)
+            t -= abs(np.random.standard_normal()) * y_tables[2, j] / max(abs(dz), 0.08)
             if t < hits[column, beam, 0]:
                 hits[column, beam, 0], hits[column, beam, 2] = t, -1
                 hits[column, beam, 1] = y_tables[3, j] * min(0.45 + 3 * abs(dz), 1.0)
@@ -84,9 +86,10 @@ def cast_parts(
     owners: Array,
     cuts: Array,
     cut_counts: Array,
-    rng: np.random.Generator,
+    seed: int,
 ) -> None:
     """Part n is its shape's unit solid under `p -> centres[n] + axes[n] @ p`; `inverses` are those of `axes`."""
+    np.random.seed(seed)
     columns = rays.shape[0]
     origin, d = np.empty(3), np.empty(3)
     for n in range(len(parts)):
@@ -120,11 +123,11 @@ def cast_parts(
                         enter = max(enter, t)
                     else:
                         leave = min(leave, t)
-                if enter >= leave or (enter == 0 and depth == 0) or (clear > 0 and rng.random() < clear):
+                if enter >= leave or (enter == 0 and depth == 0) or (clear > 0 and np.random.random() < clear):
                     continue
                 if depth > 0:
-                    enter, facing = enter + depth * rng.standard_exponential(), rng.random()
+                    enter, facing = enter + depth * np.random.standard_exponential(), np.random.random()
                 if enter < leave:
-                    lost = rng.random() < dropped * (1.3 - 0.6 * facing)
+                    lost = np.random.random() < dropped * (1.3 - 0.6 * facing)
                     hits[column, beam, 0], hits[column, beam, 2] = enter, owners[n]
                     hits[column, beam, 1] = -1.0 if lost else intensity * (0.3 + 0.7 * facing)
