@@ -43,13 +43,14 @@ class Soak:
         for frame in ("lidar", "renamed"):
             rig.static.publish(tf_message("base_link", frame, drive.mount, 0))
 
-    def settle(self):
-        """The count of received clouds, once it has stopped and all are accounted for."""
-        rig, last = self.rig, None
+    def settle(self, expected):
+        """The count of received clouds, once it has stopped and all are accounted for. Repairs can take seconds."""
+        rig, last, patience = self.rig, None, time.monotonic() + 20
         while True:
             rig.next_status()
             counts = [int(rig.values[name]) for name in ("received", "processed", "merged", "refused")]
-            if counts == last and counts[0] == sum(counts[1:]):
+            complete = counts[0] >= expected or time.monotonic() > patience
+            if complete and counts == last and counts[0] == sum(counts[1:]):
                 return counts[0]
             last = counts
 
@@ -78,7 +79,7 @@ class Soak:
             if rig.status is not status and rig.values.get("sweeps") == "10" and index > 20:
                 status = rig.status
                 self.samples.append([float(rig.values[name]) for name in ("latency_ms", "inference_ms")])
-        received = self.settle()
+        received = self.settle(0 if fault == "best effort" else before + EPISODE)
         self.lost["best effort" if fault == "best effort" else "reliable"] += before + EPISODE - received
         for message in rig.heard["objects"]:
             assert np.isfinite(np.linalg.cholesky(object_arrays(message)[1])).all()

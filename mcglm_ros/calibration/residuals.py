@@ -7,7 +7,8 @@ from torch import Tensor
 from mcglm_ros.geometry import Array, box_axes, in_box_axes, wrap_angle
 
 MATCH_DISTANCE_M = 2.0
-OUTLIER_SIGMAS = 3.0
+# By dimension. A moving object taken to be at rest is a gross error too, but one that a filter must allow for.
+OUTLIER_SIGMAS = (4.0,) * 7 + (15.0,) * 2
 
 
 def match(
@@ -52,7 +53,7 @@ def standardised(boxes: Array, errors: Array, covariances: Array) -> tuple[Array
 def robust_nll(errors: Tensor, variance: Tensor) -> Tensor:
     """The Gaussian NLL, less its constant, except that past OUTLIER_SIGMAS it grows with the log of the error.
 
-    One gross error then pulls on the variance no harder than an error of three sigma.
+    One gross error then pulls on the variance no harder than an error at that limit.
     """
-    z2, limit = errors.square() / variance, OUTLIER_SIGMAS**2
+    z2, limit = errors.square() / variance, errors.new_tensor(OUTLIER_SIGMAS[: errors.shape[-1]]).square()
     return (torch.where(z2 <= limit, z2, limit * (1 + (z2.clamp(min=limit) / limit).log())) + variance.log()) / 2

@@ -9,8 +9,9 @@ from mcglm_ros.geometry import Array
 from mcglm_ros.outcomes import Outcomes
 
 STATE = [0, 1, 7, 8]  # x, y, vx, vy
-ACCELERATION_DENSITIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # m^2/s^3; each covariance gets its best
+ACCELERATION_DENSITIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # m^2/s^3; each covariance gets its best
 MIN_TRACK = 3
+UNUSED_VELOCITY = np.diag([0, 0, 1e3, 1e3])
 
 
 def _filter(steps: list[Array], stamps: Array, measured: Array, noise: Array, density: float) -> tuple[Array, Array]:
@@ -50,16 +51,19 @@ def track(outcomes: Outcomes, covariances: Array) -> dict[str, float] | None:
     )
     noise, scored = turn @ covariances[:, STATE][:, :, STATE] @ turn.transpose(0, 2, 1), np.concatenate(steps[1:])
 
-    def run(density: float) -> dict[str, float]:
-        positions, spreads = _filter(steps, stamps, measured, noise, density)
+    def run(density: float, with_velocity: bool) -> dict[str, float]:
+        used = noise if with_velocity else noise + UNUSED_VELOCITY
+        positions, spreads = _filter(steps, stamps, measured, used, density)
         errors = (positions - truth)[scored]
         nees = float(squared_distances(errors, spreads[scored]).mean())
         return {
             "position_error_m": float(np.sqrt((errors**2).sum(axis=1).mean())),
             "nees": nees,
             "acceleration_density": density,
+            "uses_velocity": with_velocity,
         }
 
     unfiltered = float(np.sqrt(((measured[:, :2] - truth)[scored] ** 2).sum(axis=1).mean()))
-    best = min(map(run, ACCELERATION_DENSITIES), key=lambda result: result["position_error_m"])
+    runs = (run(density, with_velocity) for density in ACCELERATION_DENSITIES for with_velocity in (True, False))
+    best = min(runs, key=lambda result: result["position_error_m"])
     return best | {"unfiltered_error_m": unfiltered, "tracks": len(tracks)}

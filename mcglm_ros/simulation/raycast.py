@@ -22,9 +22,7 @@ def _cell(value: float, table: Array) -> int:
 
 
 @njit(cache=True, fastmath=True)
-def cast_terrain(
-    hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, seed: int
-) -> None:
+def cast_terrain(hits: Array, rays: Array, pose: Array, x_tables: Array, y_tables: Array, seed: int) -> None:
     np.random.seed(seed)
     r, (ox, oy, oz) = pose[:3, :3], pose[:3, 3]
     for column in range(rays.shape[0]):
