@@ -157,7 +157,8 @@ def _uncertainty(found: dict[str, Any]) -> Iterator[str]:
     yield _plots(panels, y_label="root mean square (m)")
     yield (
         "<h2>In a Kalman filter</h2><p>Constant velocity, "
-        "each with its best process noise, and with or without the measured velocity. A consistent filter has a NEES of 2.</p>"
+        "each with its best process noise, and with or without the measured velocity. "
+        "A consistent filter has a NEES of 2.</p>"
     )
     yield _table(found["kalman_filter"]) if found["kalman_filter"] else "<p>No object was found in three frames.</p>"
 
