@@ -1,5 +1,6 @@
 """Starts the detector and, if asked, RViz and a bag."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ PARAMETERS = {
     "score_threshold": "default: the model's own",
     "output_frame": "the frame to publish in (default: the cloud's)",
 }
+CONFIG = Path(get_package_share_directory("mcglm_ros")) / "config"
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 DISCOVERY_S = "3"  # the player waits this long, or DDS loses its first clouds
 OTHERS = {
     "params_file": "a YAML file of parameters; config/detector.yaml lists them",
@@ -75,21 +78,18 @@ def _actions(context: LaunchContext) -> list[Action]:
     actions: list[Action] = [detector]
 
     if _switch("rviz", given["rviz"]):
-        view = Path(get_package_share_directory("mcglm_ros")) / "config" / "detector.rviz"
         remappings = [("/LIDAR_TOP", given["points_topic"])] if given["points_topic"] else []
         options: dict[str, Any] = {
             "namespace": given["namespace"] or None,
             "parameters": [clock],
             "remappings": remappings,
         }
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=["-d", str(view)], **options))
+        actions.append(Node(package="rviz2", executable="rviz2", arguments=["-d", str(CONFIG / "detector.rviz")], **options))
     if given["bag"]:
-        waiting = [
-            ExecuteProcess(
-                cmd=["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"],
-                output="screen",
-            )
-        ]
+        command = ["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"]
+        own_profile = any(name in os.environ for name in PROFILE_VARIABLES)
+        profile = {} if own_profile else {PROFILE_VARIABLES[0]: str(CONFIG / "fastdds.xml")}
+        waiting = [ExecuteProcess(cmd=command, additional_env=profile, output="screen")]
 
         def play_when_ready(event: ProcessIO) -> Action | None:
             return waiting.pop() if waiting and b"ready: " in event.text else None

@@ -3,6 +3,7 @@
 import time
 
 from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.time import Time
 from tf2_msgs.msg import TFMessage
 from tf2_ros import Buffer, TransformException, TransformListener
@@ -20,7 +21,8 @@ class _Listener(TransformListener):
 
     def __init__(self, buffer: Buffer, node: Node) -> None:
         self._latest: dict[str, float] = {}
-        super().__init__(buffer, node)
+        # Best effort: a reliable stream holds back every later transform until a lost one is repaired, seconds later.
+        super().__init__(buffer, node, qos=QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT))
 
     def callback(self, data: TFMessage) -> None:
         stamps = {item.child_frame_id: stamp_seconds(item.header.stamp) for item in data.transforms}
