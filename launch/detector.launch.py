@@ -84,7 +84,9 @@ def _actions(context: LaunchContext) -> list[Action]:
             "parameters": [clock],
             "remappings": remappings,
         }
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=["-d", str(CONFIG / "detector.rviz")], **options))
+        actions.append(
+            Node(package="rviz2", executable="rviz2", arguments=["-d", str(CONFIG / "detector.rviz")], **options)
+        )
     if given["bag"]:
         command = ["ros2", "bag", "play", _existing("bag", given["bag"]), "--delay", DISCOVERY_S, "--clock"]
         own_profile = any(name in os.environ for name in PROFILE_VARIABLES)
