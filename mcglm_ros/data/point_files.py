@@ -45,7 +45,7 @@ def _read_pcd(path: Path) -> Array:
     if kind[1] == b"ascii":  # the library takes single spaces only, and PCL any white space
         data = b"\n".join(b" ".join(line.split()) for line in data.splitlines() if line.strip())
     try:
-        cloud = PointCloud.from_fileobj(io.BytesIO(data))
+        cloud = PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(data)))
     except Exception as error:  # the library has no exception type of its own
         raise InputError(f"not a readable PCD file: {' '.join(str(error).split())}") from error
     records = np.atleast_1d(cloud.pc_data)

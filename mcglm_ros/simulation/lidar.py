@@ -40,9 +40,9 @@ class Lidar:
         rays = self._rays(rng.uniform(-0.5, 0.5))
         hits = np.full(rays.shape, (MAX_RANGE_M, -1.0, -1.0))
         if ground:
-            cast_terrain(hits, rays, pose, world.terrain.x_tables, world.terrain.y_tables, rng.integers(2**31))
+            cast_terrain(hits, rays, pose, world.terrain.x_tables, world.terrain.y_tables, int(rng.integers(2**31)))
         cast_parts(
-            hits, rays, self.elevations, *_placed_parts(world, time, pose), CUTS, CUT_COUNTS, rng.integers(2**31)
+            hits, rays, self.elevations, *_placed_parts(world, time, pose), CUTS, CUT_COUNTS, int(rng.integers(2**31))
         )
 
         distance, intensity, body = hits.reshape(-1, 3).T
