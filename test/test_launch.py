@@ -55,8 +55,7 @@ def test_real_cars_come_out_of_a_nuscenes_bag(shared, tmp_path):
         boxes, covariances, _ = object_arrays(rig.heard["objects"][-1])
         best = [item.results[0].hypothesis for item in rig.heard["detections"][-1].detections]
     cars = boxes[[result.class_id == "car" and result.score > 0.3 for result in best]]
-    clearest = labels.boxes[np.argmax((labels.names == "car") * labels.point_counts)]
-    assert np.linalg.norm(clearest[:2] - cars[:, :2], axis=1).min() < 1
+    assert np.linalg.norm(labels.boxes[labels.names == "car", :2] - cars[0, :2], axis=1).min() < 0.5
     np.linalg.cholesky(covariances)
 
 
