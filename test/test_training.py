@@ -11,16 +11,19 @@ from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
 from mcglm_ros.centerpoint.decode import decode
 from mcglm_ros.centerpoint.loading import load_model
 from mcglm_ros.centerpoint.model_file import weights_hash
+from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.data.nuscenes import NuScenes
 from mcglm_ros.geometry import points_in_boxes, pose_from_euler
 from mcglm_ros.simulation import objects
 from mcglm_ros.simulation.lidar import Lidar
+from mcglm_ros.simulation.parts import Shape, Surface, slab
 from mcglm_ros.simulation.terrain import FLAT
 from mcglm_ros.simulation.world import Body, World
-from mcglm_ros.training import trainer
+from mcglm_ros.training import recipe, trainer
+from mcglm_ros.training.backgrounds import read_background
 from mcglm_ros.training.batches import Batches
-from mcglm_ros.training.crops import CROP_CELLS
 from mcglm_ros.training.loss import detection_loss
+from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes
 
 
@@ -41,22 +44,55 @@ def test_a_simulated_objects_returns_lie_in_its_box(name):
         assert len(inside) >= 0.95 * (bodies == index).sum() > 0
 
 
-def test_targets_decode_to_boxes_that_hold_points(drives):
+@pytest.mark.parametrize("step", [0, 19])
+def test_targets_decode_to_boxes_that_hold_points(drives, step):
     config = trainer.SMALL_MODEL
-    for crop in Batches(config, RealScenes([NuScenes(drives)], [], config), 6, 0.5, "test")[0]:
-        cells = (crop.cells // CROP_CELLS + crop.corner[1]) * 128 + crop.cells % CROP_CELLS + crop.corner[0]
+    for crop in Batches(config, RealScenes([NuScenes(drives)], [], config), Recipe(20, 6, 0, 0.5, 0))[step]:
+        cells = (crop.cells // crop.side + crop.corner[1]) * 128 + crop.cells % crop.side + crop.corner[0]
         boxes = decode(torch.from_numpy(crop.targets), torch.from_numpy(cells), 128, config).numpy()
         assert crop.weights.sum() == pytest.approx((crop.heat == 1).sum(), abs=1.01)
         assert sum(len(inside) > 0 for inside in points_in_boxes(crop.points, boxes, 0.2)) >= 0.85 * len(boxes)
 
 
+def test_the_winograd_conv_has_the_gradients_of_a_plain_one():
+    torch.manual_seed(0)
+    x, weight = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 3, 8, 12), (5, 3, 3, 3)))
+    ours, plain = Winograd(weight, torch.zeros(5), 4).convolve(x), torch.nn.functional.conv2d(x, weight, padding=1)
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y.sin().sum(), (x, weight))] for y in (ours, plain)))
+
+
+def test_a_dense_sensors_view_is_resampled_to_a_sparser_ones():
+    world = World(
+        [Body("bus", objects.Model((1, 8, 3), [slab(Shape.BOX, (0, 1), 8, (0, 3), Surface(200))]), 15, 0, 0)], FLAT
+    )
+    dense, sparse = (
+        Lidar(beams, 0).sweep(world, 0, pose_from_euler((0, 0, 2.8)), np.random.default_rng(0), ground=False)[0]
+        for beams in (64, 32)
+    )
+    assert len(dense) > 4 * len(sparse)
+    assert len(Lidar(32).resampled(dense, 0)) == pytest.approx(len(sparse), rel=0.15)
+
+
+def test_people_in_a_background_get_a_box_and_vehicles_are_removed(tmp_path):
+    rng = np.random.default_rng(0)
+    road, person, car = (
+        rng.uniform(low, high, (60, 3))
+        for low, high in (((-9, -9, -1.8), (9, 9, -1.8)), ((5, 1, -1.8), (5.4, 1.4, -0.1)), ((-8, 0, -1.8), (-4, 2, 0)))
+    )
+    np.pad(np.vstack([road, person, car]), ((0, 0), (0, 2))).astype("f4").tofile(tmp_path / "a.pcd.bin")
+    np.repeat(np.uint8([0, 5, 7]), 60).tofile(tmp_path / "a.classes.bin")
+    example = read_background(tmp_path / "a.pcd.bin")
+    assert (len(example.points), example.names.tolist()) == (120, ["pedestrian"])
+    np.testing.assert_allclose(example.boxes[0, :3], (5.2, 1.2, -0.95), atol=0.05)
+
+
 def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_path):
     config, real = trainer.SMALL_MODEL, RealScenes([], [], trainer.SMALL_MODEL)
-    crops, model = Batches(config, real, 4, 1, "held out")[0], trainer.new_model(0)
+    crops, model = Batches(config, real, Recipe(1, 6, 0, 1, seed=1))[0], trainer.new_model(0)
     before, fold = sum(detection_loss(model, crops, 1)).item(), trainer.finished
-    monkeypatch.setattr(trainer, "WARM_UP_STEPS", 1)
+    monkeypatch.setattr(recipe, "WARM_UP_STEPS", 1)
     monkeypatch.setattr(trainer, "finished", lambda model: model)
-    trainer.train(model, real, trainer.Recipe(25, 2, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
+    trainer.train(model, real, Recipe(25, 3, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
     assert sum(detection_loss(model, crops, 1)).item() < 0.85 * before
     assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(
         sum(detection_loss(fold(model), crops, 1)).item(), rel=1e-4

@@ -35,13 +35,17 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.norm is not None:
-            return self.norm(self.convolve(x, self.weight, None)).relu_()
+            return self.activate(self.convolve(x, self.weight, None))
         return self.convolve(x, self.weight, self.bias).relu_()
+
+    def activate(self, y: Tensor) -> Tensor:
+        """What follows a conv that left out the bias."""
+        return (y + self.bias[:, None, None] if self.norm is None else self.norm(y)).relu_()
 
     def at_rows(self, rows: Tensor) -> Tensor:
         """The same at single cells, from what `conv_inputs` gives."""
         if self.norm is not None:
-            return self.norm((rows @ as_matrix(self.weight).T)[..., None, None])[..., 0, 0].relu()
+            return self.activate((rows @ as_matrix(self.weight).T)[..., None, None])[..., 0, 0]
         return torch.addmm(self.bias, rows, as_matrix(self.weight).T).relu_()
 
     def add_norm(self) -> None:

@@ -1,5 +1,7 @@
 """Winograd's minimal filtering F(m x m, 3 x 3): a 3x3 conv in (m + 2)^2 products a tile instead of 9 m^2."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ _POINTS = {4: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0, 1, -1, 0.5, -0.5, 2)}
 TILE_BATCH_BYTES = 3_000_000  # so that a batch's intermediates stay in cache
 
 
+@cache
 def _transforms(tile: int) -> tuple[Tensor, Tensor, Tensor]:
     """Of the input, the filter and the output, for flattened square tiles."""
     points = torch.tensor(_POINTS[tile], dtype=torch.float64)
@@ -34,6 +37,16 @@ class Winograd:
         """[tile^2, n, out] without the bias, from patches [(tile + 2)^2, n, in]."""
         products = torch.bmm((self.inputs @ patches.flatten(1)).view_as(patches), self.weight)
         return (self.outputs @ products.flatten(1)).view(self.tile**2, *products.shape[1:])
+
+    def convolve(self, x: Tensor) -> Tensor:
+        """Without the bias, on a batch of maps whose sides are multiples of the tile. It has a quick backward pass."""
+        (batch, channels, height, width), tile = x.shape, self.tile
+        padded = torch.nn.functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        cells = torch.arange(padded[..., 0].numel(), device=x.device).view(padded.shape[:3])
+        cells = cells.unfold(1, tile + 2, tile).unfold(2, tile + 2, tile).permute(3, 4, 0, 1, 2)
+        patches = padded.view(-1, channels).index_select(0, cells.flatten()).view(len(self.inputs), -1, channels)
+        values = self.tiles(patches).view(tile, tile, batch, height // tile, width // tile, -1)
+        return values.permute(2, 3, 0, 4, 1, 5).reshape(batch, height, width, -1).permute(0, 3, 1, 2)
 
     def conv_relu(self, x: Tensor) -> Tensor:
         """With padding 1, on one channels-last map."""

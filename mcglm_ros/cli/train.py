@@ -25,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     arguments.add_scene_options(parser)
     arguments.add_model_options(parser, "none, train from scratch; 'bundled' fine-tunes the bundled model")
-    parser.add_argument("--steps", type=number(int, 1), default=10_000, help="default: %(default)s")
+    parser.add_argument("--steps", type=number(int, 1), default=16_000, help="default: %(default)s")
     parser.add_argument(
-        "--batch-size", type=number(int, 1, 1024), default=8, help="crops a step and process (default: %(default)s)"
+        "--batch-size", type=number(int, 1, 1024), default=16, help="crops a step and process (default: %(default)s)"
     )
     parser.add_argument(
         "--learning-rate", type=number(float, 1e-7, 1), help="default: 0.008 from scratch, 0.0003 when fine-tuning"
@@ -43,8 +43,9 @@ def run(args: Namespace) -> None:
     from mcglm_ros.data.nuscenes import NuScenes
     from mcglm_ros.devices import choose_device, process_group
     from mcglm_ros.errors import InputError
+    from mcglm_ros.training.recipe import Recipe
     from mcglm_ros.training.scenes import RealScenes
-    from mcglm_ros.training.trainer import Recipe, new_model, train
+    from mcglm_ros.training.trainer import new_model, train
 
     if args.output.suffix != ".safetensors":
         raise InputError("--output must end in .safetensors")

@@ -33,6 +33,14 @@ class Lidar:
             np.broadcast_arrays(level * np.cos(azimuth), level * np.sin(azimuth), np.sin(self.elevations)), axis=-1
         )
 
+    def resampled(self, points: Array, phase: float) -> Array:
+        """Of a denser sensor's returns, the nearest to each ray. `phase` shifts the beams by a share of their pitch."""
+        pitch, columns = self.elevations[1] - self.elevations[0], BEAM_PATTERNS[self.beams][2]
+        beam = np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1])) / pitch + phase
+        ray = beam.round() * 2 * columns + np.round(np.arctan2(points[:, 1], points[:, 0]) * columns / (2 * np.pi))
+        order = np.argsort(np.abs(beam - beam.round()))
+        return points[order[np.unique(ray[order], return_index=True)[1]]]
+
     def sweep(
         self, world: World, time: float, pose: Array, rng: np.random.Generator, ground: bool = True
     ) -> tuple[Array, Array]:

@@ -172,7 +172,7 @@ def construction_vehicle(rng: Random) -> Model:
 
 
 def _upper_body(rng: Random, hip: tuple[float, float], stature: float, lean: float) -> list[Part]:
-    girth, cloth = rng.uniform(0.85, 1.3) * stature / 1.75, matte(rng)
+    girth, cloth = rng.uniform(0.9, 1.45) * stature / 1.75, matte(rng)
     torso = 0.36 * stature
     neck = (hip[0] + torso * math.sin(lean), hip[1] + torso * math.cos(lean))
     middle = ((hip[0] + neck[0]) / 2, 0, (hip[1] + neck[1]) / 2)
@@ -192,8 +192,8 @@ def _upper_body(rng: Random, hip: tuple[float, float], stature: float, lean: flo
 
 def pedestrian(rng: Random) -> Model:
     stature = rng.uniform(1.1, 1.5) if rng.random() < 0.05 else rng.gauss(1.72, 0.09)
-    stride, cloth, hip = rng.uniform(-0.36, 0.36) * (rng.random() < 0.75), matte(rng), (0.0, 0.5 * stature)
-    legs = [rod((side * stride, 0), hip, rng.uniform(0.14, 0.19), cloth, side * 0.1) for side in (-1, 1)]
+    stride, cloth, hip = rng.uniform(-0.42, 0.42) * (rng.random() < 0.75), matte(rng), (0.0, 0.5 * stature)
+    legs = [rod((side * stride, 0), hip, rng.uniform(0.14, 0.22), cloth, side * 0.1) for side in (-1, 1)]
     if rng.random() < 0.15:  # a coat or skirt
         legs.append(part(Shape.COLUMN, (0, 0, 0.42 * stature), (0.36, 0.44, 0.3 * stature), cloth))
     return Model(

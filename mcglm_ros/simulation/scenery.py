@@ -38,6 +38,32 @@ def bush(rng: Random) -> Model:
     return Model((length, width, height), parts)
 
 
+def shrub(rng: Random) -> Model:
+    """Upright, and about as large as a person."""
+    u = rng.uniform
+    width, height, stem = u(0.4, 1.1), u(1.0, 2.6), rng.choice([0, u(0.2, 0.6)])
+    shape, crown = rng.choice([Shape.BALL, Shape.CONE, Shape.COLUMN]), (1 - stem) * height
+    parts = [
+        rod((0, 0), (0, height * 0.7), u(0.04, 0.15), matte(rng)),
+        part(shape, (0, 0, height - crown / 2), (width, width, crown), _leaves(rng, 0.08, 0.6)),
+    ]
+    return Model((width, width, height), parts)
+
+
+def heap(rng: Random) -> Model:
+    """Solids and posts at random: stands, chairs, machines and whatever else no other kind covers."""
+    u = rng.uniform
+    length, width, height = u(0.4, 2.2), u(0.4, 1.2), u(0.6, 2.4)
+    parts = [
+        rod((x, 0), (x, height * u(0.5, 1)), u(0.05, 0.2), matte(rng)) for x in (u(-0.5, 0.5) * length for _ in "ab")
+    ]
+    for _ in range(rng.randint(1, 4)):
+        centre = (u(-0.3, 0.3) * length, u(-0.3, 0.3) * width, u(0.1, 0.8) * height)
+        size = (length * u(0.1, 0.8), width * u(0.1, 0.8), height * u(0.1, 0.6))
+        parts.append(part(rng.choice(list(Shape)), centre, size, matte(rng)._replace(clear=rng.choice([0, 0, 0.5]))))
+    return Model((length, width, height), parts[rng.randint(0, 2) :])
+
+
 def hedge(rng: Random) -> Model:
     length, width, height = rng.uniform(2, 18), rng.uniform(0.6, 2), rng.uniform(0.5, 2.4)
     return Model(

@@ -8,19 +8,23 @@ from torch.utils.data import Dataset
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.training.crops import Crop, make_crop
 from mcglm_ros.training.example import Example
+from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes, simulated_scene
 
 WINDOW = 24  # scenes of each kind that are in use at a time
-CROPS_A_SCENE = {"simulated": 8, "real": 3}
+CROPS_A_SCENE = {"simulated": 16, "real": 6}
+# Small crops hold more objects for the work. The last steps take wide ones, to learn a map with distant edges.
+SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.08
 
 
 class Batches(Dataset[list[Crop]]):
     """A scene costs more than a crop, so each serves several crops while a window slides over the scenes."""
 
-    def __init__(self, config: ModelConfig, real: RealScenes, size: int, simulated_share: float, seed: str) -> None:
-        self.config, self.real, self.seed = config, real, seed
-        simulated = round(size * simulated_share) if real.frames else size
-        self.counts = {"simulated": simulated, "real": size - simulated}
+    def __init__(self, config: ModelConfig, real: RealScenes, recipe: Recipe, rank: int = 0) -> None:
+        self.config, self.real, self.seed = config, real, f"{recipe.seed} {rank}"
+        self.wide_from = (1 - WIDE_SHARE) * recipe.steps
+        simulated = round(recipe.batch_size * recipe.simulated_share) if real.frames else recipe.batch_size
+        self.counts = {"simulated": simulated, "real": recipe.batch_size - simulated}
 
     @lru_cache(4 * WINDOW)  # noqa: B019
     def _scene(self, kind: str, number: int) -> Example:
@@ -28,9 +32,11 @@ class Batches(Dataset[list[Crop]]):
         return self.real.draw(rng) if kind == "real" else simulated_scene(rng, self.real.bank)
 
     def __getitem__(self, step: int) -> list[Crop]:
-        rng = Random(f"{self.seed} step {step}")
+        rng, side = Random(f"{self.seed} step {step}"), SMALL_SIDE if step < self.wide_from else WIDE_SIDE
         return [
-            make_crop(self._scene(kind, step * count // CROPS_A_SCENE[kind] + rng.randrange(WINDOW)), self.config, rng)
+            make_crop(
+                self._scene(kind, step * count // CROPS_A_SCENE[kind] + rng.randrange(WINDOW)), side, self.config, rng
+            )
             for kind, count in self.counts.items()
             for _ in range(count)
         ]

@@ -1,18 +1,18 @@
 """Augmented square crops of a scene, with their heatmap and regression targets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.geometry import Array, pose_from_euler
-from mcglm_ros.training.example import SCENE_HEIGHT_M, Example
+from mcglm_ros.geometry import Array, pose_from_euler, transform_xyz
+from mcglm_ros.training.example import REACH_M, SCENE_HEIGHT_M, Example
 
-CROP_CELLS = 48  # of the head's map
-POINTS_A_PILLAR = (8, 12, 12, 40)  # a max over this many is close to the max over all, at a fraction of the cost
-MIN_POINTS = 4
+# For a single sweep and for merged ones. A max over this many points is close to the max over all, and much cheaper.
+POINTS_A_PILLAR = ((12, 40, 200), (8, 12, 12, 32))
+MIN_POINTS = (5, 3)  # of the newest sweep, for an object to be taught
 
 
 @dataclass(frozen=True)
@@ -25,65 +25,73 @@ class Crop:
     targets: Array  # [m, 10] raw outputs; NaN where unknown
     weights: Array  # [m] they add up to 1 over an object
 
+    @property
+    def side(self) -> int:
+        return self.heat.shape[-1]
 
-def _augmented(example: Example, config: ModelConfig, rng: Random) -> Example:
+
+def _augmentation(config: ModelConfig, rng: Random) -> Array:
     lift = 0 if config.sensor_height_m is None else SCENE_HEIGHT_M - config.sensor_height_m
     tilt = rng.choice([0.0, 0.01, 0.02])
     transform = pose_from_euler(
         (0, 0, rng.gauss(lift, 0.12)), rng.gauss(0, tilt), rng.gauss(0, tilt), rng.uniform(0, 2 * math.pi)
     )
     transform[:3, :3] *= rng.uniform(0.93, 1.09) * np.array([1, rng.choice([-1, 1]), 1])
-    example = example.moved(transform)
-    gain = 0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1))
-    example.points[:, 3] = (example.points[:, 3] * gain).clip(0, 255)
-    return example
+    return transform
 
 
-def make_crop(scene: Example, config: ModelConfig, rng: Random) -> Crop:
-    example = _augmented(scene, config, rng)
-    low, cell = np.array(config.point_range[:2]), np.array(config.head_cell_m)
-    known = np.isin(example.names, config.classes) & (example.counts > 0)
-    enough = 2 if example.points[:, 4].any() else MIN_POINTS
+def _anchor(scene: Example, classes: tuple[str, ...], rng: Random) -> Array:
+    """Most crops lie round an object, and rare classes get nearly as many as common ones."""
+    clear = np.isin(scene.names, classes) & (scene.counts >= 8) & (np.hypot(*scene.boxes[:, :2].T) < REACH_M)
+    if clear.any() and rng.random() < 0.85:
+        _, kinds, counts = np.unique(scene.names[clear], return_inverse=True, return_counts=True)
+        return rng.choices(list(scene.boxes[clear, :3]), (counts[kinds] ** -0.8).tolist())[0]
+    return scene.points[rng.randrange(len(scene.points)), :3] if len(scene.points) else np.zeros(3)
 
-    # Most crops lie round an object, so that little of the work goes on empty ground.
-    anchors = example.boxes[known & (example.counts >= 8), :2]
-    if not len(anchors) or rng.random() < 0.15:
-        anchors = example.points[:, :2] if len(example.points) else np.zeros((1, 2))
-    focus = (anchors[rng.randrange(len(anchors))] - low) / cell + [rng.uniform(-0.36, 0.36) * CROP_CELLS for _ in "xy"]
-    corner = np.clip(focus - CROP_CELLS / 2, 0, np.array(config.grid[:2]) // config.head_stride - CROP_CELLS).astype(
-        int
-    )
-    origin, side = low + corner * cell, CROP_CELLS * config.head_stride
 
-    x, y = (
-        np.floor((example.points[:, i] - np.float32(origin[i])) / config.voxel_size[i]).astype(np.int32) for i in (0, 1)
-    )
-    (inside,) = np.nonzero((x >= 0) & (x < side) & (y >= 0) & (y < side))
-    pillar = y[inside] * side + x[inside]
+def _thinned(points: Array, origin: Array, pillars: int, most: int, config: ModelConfig, rng: Random) -> Array:
+    """The points in a square of pillars, about `most` at most in each."""
+    x, y = (np.floor((points[:, i] - np.float32(origin[i])) / config.voxel_size[i]).astype(np.int32) for i in (0, 1))
+    (inside,) = np.nonzero((x >= 0) & (x < pillars) & (y >= 0) & (y < pillars))
+    pillar = y[inside] * pillars + x[inside]
     drawn = np.random.default_rng(rng.getrandbits(64)).random(len(inside), np.float32)
-    points = example.points.take(
-        inside[drawn * np.bincount(pillar)[pillar] < (config.max_points or rng.choice(POINTS_A_PILLAR))], axis=0
-    )
+    return points.take(inside[drawn * np.bincount(pillar)[pillar] < most], axis=0)
 
-    heat = np.zeros((len(config.classes), CROP_CELLS, CROP_CELLS), np.float32)
-    centres = np.arange(CROP_CELLS) + 0.5
+
+def make_crop(scene: Example, side: int, config: ModelConfig, rng: Random) -> Crop:
+    """`side` counts cells of the head's map."""
+    transform, low, cell = _augmentation(config, rng), np.array(config.point_range[:2]), np.array(config.head_cell_m)
+    anchor = transform_xyz(transform, _anchor(scene, config.classes, rng)[None])[0, :2]
+    focus = (anchor - low) / cell + [rng.uniform(-0.28, 0.28) * side for _ in "xy"]
+    corner = np.clip(focus - side / 2, 0, np.array(config.grid[:2]) // config.head_stride - side).astype(int)
+    origin = low + corner * cell
+
+    x, y = (scene.points[:, :3] @ transform[i, :3].astype(np.float32) - np.float32(origin[i]) for i in (0, 1))
+    near = (x > -1) & (x < side * cell[0] + 1) & (y > -1) & (y < side * cell[1] + 1)
+    example = replace(scene, points=scene.points.compress(near, axis=0)).moved(transform)
+    merged = bool(example.points[:, 4].any())
+    most = config.max_points or rng.choice(POINTS_A_PILLAR[merged])
+    points = _thinned(example.points, origin, side * config.head_stride, most, config, rng)
+    points[:, 3] = (points[:, 3] * (0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1)))).clip(0, 255)
+    known, enough = np.isin(example.names, config.classes) & (example.counts > 0), MIN_POINTS[merged]
+
+    heat = np.zeros((len(config.classes), side, side), np.float32)
+    centres = np.arange(side) + 0.5
     taught = [np.zeros((0, 13))]
     for box, name, count in zip(example.boxes[known], example.names[known], example.counts[known]):
         (u, v), index = (box[:2] - origin) / cell, config.classes.index(name)
-        if not (-3 < u < CROP_CELLS + 3 and -3 < v < CROP_CELLS + 3):
+        if not (-3 < u < side + 3 and -3 < v < side + 3):
             continue
         sigma = max(0.25 * math.sqrt(box[3] * box[4]) / cell[0], 0.55)
         bump = np.exp(-((centres - u) ** 2 + (centres[:, None] - v) ** 2) / (2 * sigma**2))
         np.maximum(heat[index], 0.99 * bump, out=heat[index])
-        if count < enough or not (0 <= u < CROP_CELLS and 0 <= v < CROP_CELLS):
+        if count < enough or not (0 <= u < side and 0 <= v < side):
             continue  # neither rewarded nor punished
         heat[index, int(v), int(u)] = 1
         rows, columns = np.nonzero(bump > 0.1)
         weight = bump[rows, columns] ** 2
         same = np.tile([box[2], *np.log(box[3:6]), math.sin(box[6]), math.cos(box[6]), *box[7:], index], (len(rows), 1))
-        taught.append(
-            np.column_stack([u - columns, v - rows, same, rows * CROP_CELLS + columns, weight / weight.sum()])
-        )
+        taught.append(np.column_stack([u - columns, v - rows, same, rows * side + columns, weight / weight.sum()]))
     table = np.concatenate(taught).astype(np.float32)
     return Crop(
         points,

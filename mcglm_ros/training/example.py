@@ -7,6 +7,7 @@ import numpy as np
 from mcglm_ros.data.frame import Labels
 from mcglm_ros.geometry import Array, transform_boxes, transform_points
 
+REACH_M = 52.0  # objects are placed and sought within this range
 SCENE_HEIGHT_M = 1.84  # of the sensor in every scene, whatever the model; crops are shifted to its own
 
 

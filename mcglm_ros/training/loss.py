@@ -6,18 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint, scatter_pillars
 from mcglm_ros.centerpoint.voxels import voxelize
+from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.geometry import Array
-from mcglm_ros.training.crops import CROP_CELLS, Crop
+from mcglm_ros.training.crops import Crop
 
 GEOMETRY_WEIGHTS = (0.45, 0.45, 0.3, 0.5, 0.5, 0.5)
-VELOCITY_WEIGHT = 0.25
+VELOCITY_WEIGHT = 0.3
+CACHED_CELLS = 5120  # of a map; so many at a time keep a conv's intermediates in cache
 
 
 def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
     stride, features, cells = model.config.head_stride, [], []
-    side = CROP_CELLS * stride
+    side = crops[0].side * stride
     for index, crop in enumerate(crops):
         voxels = voxelize(torch.from_numpy(crop.points).to(model.device), model.config)
         if len(voxels.coords):
@@ -28,6 +31,13 @@ def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
     if not features:
         return torch.zeros(len(crops), model.config.pillar_widths[-1], side, side, device=model.device)
     return scatter_pillars(torch.cat(features), torch.cat(cells), (len(crops), side, side))
+
+
+def _apply(layer: Layer, x: Tensor) -> Tensor:
+    if x.is_cpu and (layer.kernel, layer.stride) == (3, 1) and x.shape[-1] % 4 == 0:
+        conv, maps = Winograd(layer.weight, layer.bias, tile=4), max(CACHED_CELLS // x.shape[-1] ** 2, 1)
+        return layer.activate(torch.cat([conv.convolve(part) for part in x.split(maps)]))
+    return layer.forward(x)
 
 
 def _focal(logits: Tensor, heat: Tensor) -> Tensor:
@@ -68,17 +78,17 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
         return torch.from_numpy(np.concatenate(list(arrays))).to(model.device)
 
     heat = joined(crop.heat[None] for crop in crops)
-    cells = joined(crop.cells + index * CROP_CELLS**2 for index, crop in enumerate(crops))
+    cells = joined(crop.cells + index * crop.side**2 for index, crop in enumerate(crops))
     classes, targets, weights = (
         joined(getattr(crop, name) for crop in crops) for name in ("classes", "targets", "weights")
     )
-    shared = model.shared(model.trunk(_canvas(model, crops)))
+    shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
     heat_loss = box_loss = shared.new_zeros(())
     first = 0
     for task in model.task_heads:
         end = first + task.heat.out_channels
         own = (classes >= first) & (classes < end)
-        heat_loss = heat_loss + _focal(task.heatmap(shared), heat[:, first:end])
+        heat_loss = heat_loss + _focal(task.heat(_apply(task.heat_hidden, shared)), heat[:, first:end])
         box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own], progress) @ weights[own]
         first = end
     objects = weights.sum().clamp(min=len(crops))

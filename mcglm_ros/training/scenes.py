@@ -11,19 +11,18 @@ import numpy as np
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.data.clouds import IntensityScale
 from mcglm_ros.data.nuscenes import NuScenes
-from mcglm_ros.data.point_files import read_float_rows
 from mcglm_ros.errors import InputError
 from mcglm_ros.geometry import Array
 from mcglm_ros.mounting import to_model_frame
 from mcglm_ros.simulation.drive import Drive
 from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.sweeps import MAX_LAG_S, Sweep, merge_sweeps
-from mcglm_ros.training.example import SCENE_HEIGHT_M, Example, with_lag
-from mcglm_ros.training.paste import ObjectBank, paste
+from mcglm_ros.training.backgrounds import read_background
+from mcglm_ros.training.bank import ObjectBank
+from mcglm_ros.training.example import SCENE_HEIGHT_M, Example
+from mcglm_ros.training.paste import paste
 
 BANK_FRAMES = 1000
-# Point classes of background clouds.
-POLE_BARRIER_OR_CONE, MOVABLE = 3, (5, 6, 7, 8, 9)
 
 
 def _sweep_times(rng: Random) -> list[float]:
@@ -33,8 +32,8 @@ def _sweep_times(rng: Random) -> list[float]:
 
 
 def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
-    beams = rng.choices([16, 32, 64, 128], [8, 76, 10, 6])[0]
-    lags = [0.0] if rng.random() < 0.35 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
+    beams = rng.choices([16, 32, 64, 128], [8, 72, 15, 5])[0]
+    lags = [0.0] if rng.random() < 0.25 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
     height = SCENE_HEIGHT_M if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
     drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height)
     frame = drive.frame([lags[-1] - lag for lag in lags])
@@ -46,7 +45,7 @@ def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
         example = example.moved(shift)
     if len(lags) > 1:
         return example
-    return _standing(paste(example, bank, 8, 0, beams, rng))
+    return _standing(paste(example, bank, 14, 6, beams, rng))
 
 
 def _standing(example: Example) -> Example:
@@ -58,18 +57,6 @@ def _thinned(rows: Array, ring_step: int, phase: int, share: float, rng: Random)
     rank = np.unique(rows[:, 4], return_inverse=True)[1]
     drawn = np.random.default_rng(rng.getrandbits(64)).random(len(rows)) < share
     return rows.compress(((rank + phase) % ring_step == 0) & drawn, axis=0)
-
-
-def _read_background(path: Path) -> Array:
-    """A cloud without its road users, and without the low things of class 3, which may be barriers or cones."""
-    rows = read_float_rows(path, 5)
-    classes = np.fromfile(path.with_name(path.name.replace(".pcd.bin", ".classes.bin")), np.uint8)
-    if len(classes) != len(rows):
-        raise InputError(f"{path} has {len(rows):,} points but {len(classes):,} point classes")
-    cell = np.floor(rows[:, 0]) * 1000 + np.floor(rows[:, 1])
-    furniture = classes == POLE_BARRIER_OR_CONE
-    low = furniture & ~np.isin(cell, cell[furniture & (rows[:, 2] > -0.3)])
-    return rows[~(np.isin(classes, MOVABLE) | low)]
 
 
 class RealScenes:
@@ -94,9 +81,15 @@ class RealScenes:
                 raise InputError(f"{folder} has no *.pcd.bin clouds")
             add_source(clouds, [""] * len(clouds))
         self._cumulative = np.cumsum(weights).tolist()
-        for index in sorted(set(self._draw(Random(0), BANK_FRAMES))) if self.frames else ():
-            if isinstance(frame := self.frames[index], tuple):
-                self.bank.add(self._labelled(*frame, sweeps=1), config.classes)
+        rng = Random(0)
+        for index in dict.fromkeys(self._draw(rng, BANK_FRAMES)) if self.frames else ():
+            if isinstance(frame := self.frames[index], Path):
+                example = read_background(frame)
+                identities = np.full(len(example.boxes), frame.name)
+            else:
+                example, (scene, scan) = self._labelled(*frame, sweeps=1), frame[0].keyframes[frame[1]]
+                identities = frame[0].labels(scene.scans[scan]).instances
+            self.bank.add(example, identities, config.classes, rng)
 
     def _draw(self, rng: Random, count: int) -> list[int]:
         return rng.choices(range(len(self.frames)), cum_weights=self._cumulative, k=count)
@@ -107,7 +100,7 @@ class RealScenes:
         if rng is not None:
             dense = len(np.unique(clouds[0][:, 4])) > 40
             thinning = (
-                rng.choice([1, 2, 3, 3] if dense else [1, 1, 1, 2]),
+                rng.choice([1, 1, 2, 3, 3] if dense else [1, 1, 1, 2]),
                 rng.randrange(6),
                 rng.choice([1, 1, 0.8, 0.5]),
             )
@@ -120,12 +113,12 @@ class RealScenes:
     def draw(self, rng: Random) -> Example:
         frame = self.frames[self._draw(rng, 1)[0]]
         if isinstance(frame, Path):
-            example = Example.unlabelled(with_lag(_read_background(frame)))
+            example = read_background(frame)
         else:
             example = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.4 else 1, rng)
             if example.points[:, 4].any():
                 return example
-        example = _standing(paste(example, self.bank, 12, rng.randint(4, 26), rng.choice([32, 32, 32, 64]), rng))
+        example = _standing(paste(example, self.bank, 18, rng.randint(4, 26), rng.choice([32, 32, 64]), rng))
         if rng.random() < 0.25:  # as a vehicle at rest would see it over several sweeps
             noise, lags = np.random.default_rng(rng.getrandbits(64)), _sweep_times(rng)
             older = np.tile(example.points, (2, 1))

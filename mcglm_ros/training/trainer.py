@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -18,10 +18,10 @@ from mcglm_ros.centerpoint.pillars import PillarEncoder
 from mcglm_ros.devices import Group
 from mcglm_ros.errors import InputError
 from mcglm_ros.storage import read_tensors, write_tensors
-from mcglm_ros.training.batches import Batches
-from mcglm_ros.training.crops import CROP_CELLS
+from mcglm_ros.training.batches import WIDE_SIDE, Batches
 from mcglm_ros.training.loss import detection_loss
 from mcglm_ros.training.optimizer import Optimizer
+from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes
 
 SMALL_MODEL = ModelConfig(
@@ -30,10 +30,10 @@ SMALL_MODEL = ModelConfig(
     voxel_size=(0.4, 0.4, 7.0),
     max_points=0,
     max_cells=0,
-    pillar_widths=(16, 32),
-    block_widths=(48, 64, 96),
-    block_depths=(1, 3, 2),
-    neck_widths=(32, 32, 32),
+    pillar_widths=(24, 32),
+    block_widths=(48, 64, 128),
+    block_depths=(1, 3, 3),
+    neck_widths=(40, 24, 16),
     neck_scales=(1, 2, 4),
     shared_width=48,
     branch_width=32,
@@ -44,20 +44,6 @@ SMALL_MODEL = ModelConfig(
     max_boxes=300,
 )
 CHECKPOINT_EVERY_S = 60.0
-WARM_UP_STEPS = 100
-
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    batch_size: int
-    learning_rate: float
-    simulated_share: float
-    seed: int
-
-    def rate(self, step: int) -> float:
-        """A short warm-up, a plateau, and a linear fall over the last 75%."""
-        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.75 * self.steps))
 
 
 class _UnitInputs(nn.Module):
@@ -103,8 +89,8 @@ def train(
     """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
     if not isinstance(model.encoder, PillarEncoder):
         raise InputError("only pillar models can be trained")
-    if min(model.config.grid[:2]) < CROP_CELLS * model.config.head_stride:
-        raise InputError(f"the model's map is smaller than a training crop of {CROP_CELLS} x {CROP_CELLS} cells")
+    if min(model.config.grid[:2]) < WIDE_SIDE * model.config.head_stride:
+        raise InputError(f"the model's map is smaller than a training crop of {WIDE_SIDE} x {WIDE_SIDE} cells")
     model.train().requires_grad_(True)
     optimizer, start = Optimizer(model), 0
     identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
@@ -116,7 +102,7 @@ def train(
         optimizer.restore(state)
         start = header["step"]
 
-    batches = Batches(model.config, real, recipe.batch_size, recipe.simulated_share, f"{recipe.seed} {group.rank}")
+    batches = Batches(model.config, real, recipe, group.rank)
     # One process makes the batches while this one trains on them.
     loader = DataLoader(
         batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8

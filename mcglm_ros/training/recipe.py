@@ -1,0 +1,18 @@
+"""The settings of a training run."""
+
+from dataclasses import dataclass
+
+WARM_UP_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    batch_size: int
+    learning_rate: float
+    simulated_share: float
+    seed: int
+
+    def rate(self, step: int) -> float:
+        """A short warm-up, a plateau, and a linear fall over the last 75%."""
+        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.75 * self.steps))
