@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import psutil
+import torch
 
 from mcglm_ros import Detector
 from mcglm_ros.allocator import keep_freed_memory
@@ -40,6 +40,7 @@ def main() -> None:
     python = subprocess.check_output([SCRIPTS / "setup/peer"], text=True).strip()
     config = f"centerpoint_{CONFIGS[args.architecture]}_second_secfpn_head-circlenms_8xb4-cyclic-20e_nus-3d.py"
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
+    env["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # left alone, the peer's PyTorch takes half of the cores
     points, times = np.load(args.cloud).astype(np.float32), defaultdict(list)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +82,10 @@ def main() -> None:
             memory = peak_memory_mb(peer.pid), peak_memory_mb(os.getpid())
 
     summary = {name: percentiles(values[1:]) for name, values in times.items()}
-    print(f"{len(points):,} points, {psutil.cpu_count()} cores; boxes: {theirs['boxes']} theirs, {len(found)} ours")
+    print(
+        f"{len(points):,} points, {theirs['boxes']} boxes and {theirs['threads']} threads theirs, "
+        f"{len(found)} and {torch.get_num_threads()} ours"
+    )
     for name, row in summary.items():
         print(f"{name:28}" + "".join(f"  {key} {value:7.1f}" for key, value in row.items()))
     ratio = summary["mmdetection3d total"]["p50"] / summary["mcglm_ros total"]["p50"]

@@ -82,6 +82,7 @@ def boxes_of(line):
 
 def run_peer(python, *args):
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
+    env["OMP_NUM_THREADS"] = "1"  # with more, spconv's CPU threads race and now and then move boxes by centimetres
     result = subprocess.run([python, *map(str, args)], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout

@@ -98,7 +98,7 @@ def serve(model: Any, points: torch.Tensor) -> None:
         count = len(predict(model, points))
         marks = 1e3 * np.array([start, ends["encoder"], ends["backbone"], time.perf_counter()])
         stages = {"total": marks[-1] - marks[0], **dict(zip(("encoder", "backbone", "head"), np.diff(marks)))}
-        print(json.dumps({"ms": stages, "boxes": count}), flush=True)
+        print(json.dumps({"ms": stages, "boxes": count, "threads": torch.get_num_threads()}), flush=True)
 
 
 @torch.no_grad()
