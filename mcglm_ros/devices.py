@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +21,11 @@ def choose_device(name: str = "auto") -> torch.device:
     if name not in available:
         raise InputError(f"device '{name}' is not available; choose from {', '.join(['auto', 'cpu', *available])}")
     return torch.device(name)
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """TensorFloat-32, cuDNN's default, has too few digits to keep the detector's own boxes."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 @dataclass(frozen=True)

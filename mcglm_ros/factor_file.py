@@ -1,7 +1,6 @@
 """The factor file: KFAC factors for one set of weights, and their calibration."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,6 @@ class Factors:
     boxes: int
     calibration: Calibration = field(default_factory=Calibration)
 
-    @cached_property
     def posterior(self) -> dict[str, LayerPosterior]:
         try:
             return {name: LayerPosterior(layer, self.prior_precision) for name, layer in self.layers.items()}

@@ -4,11 +4,17 @@ A pose is a 4x4 matrix. A box is [x, y, z, length, width, height, yaw, vx, vy], 
 """
 
 from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Array = NDArray  # dtypes are given in the docstrings where they matter
+Rows = TypeVar("Rows", Array, "Tensor")  # where a function has `xp`, that is the matching module: numpy or torch
 BOX_FIELDS = ("x", "y", "z", "length", "width", "height", "yaw", "vx", "vy")
 
 
@@ -79,7 +85,7 @@ def transform_points(pose: Array, points: Array) -> Array:
     return moved
 
 
-def wrap_angle(angle: Array) -> Array:
+def wrap_angle(angle: Rows) -> Rows:
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
@@ -125,18 +131,21 @@ def ellipse_axes(covariances: Array) -> tuple[Array, Array]:
     return np.sqrt(values[:, ::-1]), np.arctan2(vectors[:, 1, 1], vectors[:, 0, 1])
 
 
-def to_box_axes(xy: Array, boxes: Array) -> Array:
+def to_box_axes(xy: Rows, boxes: Rows, xp: ModuleType = np) -> Rows:
     """Points as (along, across) from the centres of boxes; the two arguments broadcast."""
     dx, dy = xy[..., 0] - boxes[..., 0], xy[..., 1] - boxes[..., 1]
-    cos, sin = np.cos(boxes[..., 6]), np.sin(boxes[..., 6])
-    return np.stack([dx * cos + dy * sin, dy * cos - dx * sin], axis=-1)
+    cos, sin = xp.cos(boxes[..., 6]), xp.sin(boxes[..., 6])
+    local: Rows = xp.stack([dx * cos + dy * sin, dy * cos - dx * sin], -1)
+    return local
 
 
-def footprints(boxes: Array) -> Array:
+def footprints(boxes: Rows, xp: ModuleType = np) -> Rows:
     """Ground corners [n, 4, 2], counter-clockwise from the front left."""
-    half = boxes[:, None, 3:5] / 2 * np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
-    along, across = unit_vectors(boxes[:, None, 6]), unit_vectors(boxes[:, None, 6] + np.pi / 2)
-    return boxes[:, None, :2] + half[..., :1] * along + half[..., 1:] * across
+    cos, sin, centre = xp.cos(boxes[:, 6]), xp.sin(boxes[:, 6]), boxes[:, :2]
+    along, across = xp.stack([cos, sin], 1) * boxes[:, 3:4] / 2, xp.stack([-sin, cos], 1) * boxes[:, 4:5] / 2
+    front, back = centre + along, centre - along
+    corners: Rows = xp.stack([front + across, back + across, back - across, front - across], 1)
+    return corners
 
 
 def points_in_boxes(points: Array, boxes: Array, margin: float = 0.0) -> list[Array]:
@@ -154,26 +163,26 @@ def points_in_boxes(points: Array, boxes: Array, margin: float = 0.0) -> list[Ar
     return found
 
 
-def footprint_overlap(a: Array, b: Array) -> Array:
-    """The ground area that a[i] and b[i] share.
+def footprint_overlap(a: Rows, b: Rows, xp: ModuleType = np) -> Rows:
+    """The ground area that a[i] and b[i] share, for boxes in float64.
 
     In b's axes it is the integral of clamp(y) d clamp(x) round a's outline. That is continuous in both boxes,
     so shared edges and corners need no special case.
     """
-    a, b = a.astype(float), b.astype(float)
-    start = to_box_axes(footprints(a), b[:, None])
-    end = np.roll(start, -1, axis=1)
+    start = to_box_axes(footprints(a, xp), b[:, None], xp)
+    end = xp.roll(start, -1, 1)
     half_x, half_y = b[:, 3:4] / 2, b[:, 4:5] / 2
-    x0, x1 = np.clip(start[..., 0], -half_x, half_x), np.clip(end[..., 0], -half_x, half_x)
+    x0, x1 = xp.clip(start[..., 0], -half_x, half_x), xp.clip(end[..., 0], -half_x, half_x)
     run = end[..., 0] - start[..., 0]
-    slope = (end[..., 1] - start[..., 1]) / np.where(x0 == x1, 1, run)
+    slope = (end[..., 1] - start[..., 1]) / xp.where(x0 == x1, 1, run)
     y0, y1 = (start[..., 1] + slope * (x - start[..., 0]) for x in (x0, x1))
-    c0, c1 = np.clip(y0, -half_y, half_y), np.clip(y1, -half_y, half_y)
-    level = np.abs(y1 - y0) < 1e-7
-    mean_y = np.where(level, c0, (c1 * (y1 - c1 / 2) - c0 * (y0 - c0 / 2)) / np.where(level, 1, y1 - y0))
-    return np.abs(((x1 - x0) * mean_y).sum(axis=1))
+    c0, c1 = xp.clip(y0, -half_y, half_y), xp.clip(y1, -half_y, half_y)
+    level = abs(y1 - y0) < 1e-7
+    mean_y = xp.where(level, c0, (c1 * (y1 - c1 / 2) - c0 * (y0 - c0 / 2)) / xp.where(level, 1, y1 - y0))
+    area: Rows = abs(((x1 - x0) * mean_y).sum(1))
+    return area
 
 
-def footprint_iou(a: Array, b: Array) -> Array:
-    overlap = footprint_overlap(a, b)
+def footprint_iou(a: Rows, b: Rows, xp: ModuleType = np) -> Rows:
+    overlap = footprint_overlap(a, b, xp)
     return overlap / (a[:, 3] * a[:, 4] + b[:, 3] * b[:, 4] - overlap)

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
-from mcglm_ros.calibration.evidence import Evidence, gather_evidence
+from mcglm_ros.calibration.evidence import Evidence, measure, on_host
 from mcglm_ros.calibration.matched import Matched
 from mcglm_ros.calibration.residuals import match
 from mcglm_ros.data.frame import Frame, Labels
 from mcglm_ros.errors import InputError
 from mcglm_ros.geometry import Array, transform_points
-from mcglm_ros.laplace.methods import Method
+from mcglm_ros.laplace.methods import Method, checked
 from mcglm_ros.mounting import to_model_frame
 from mcglm_ros.pipeline import Detector
 
@@ -48,6 +49,7 @@ def _match(evidence: Evidence, labels: Labels, frame: Frame, number: int) -> Mat
     return Matched(evidence, truth, instances, np.full(count, frame.drive), np.full(count, number))
 
 
+@torch.no_grad()
 def collect(
     detector: Detector, source: Iterable[Callable[[], Frame]], methods: dict[str, Method | None], title: str
 ) -> Outcomes:
@@ -65,10 +67,13 @@ def collect(
         seen = detector.forward(points)
         times["detection"].append(time.perf_counter() - start)
         if seen is not None and len(seen.joined("cells")):
-            tables.append(_match(gather_evidence(seen, detector.config), labels, frame, number))
+            tables.append(
+                _match(Evidence.of(on_host(measure(seen, detector.config)), detector.config), labels, frame, number)
+            )
             for name, method in methods.items():
                 start = time.perf_counter()
-                epistemic[name].append(detector.epistemic(seen, method).astype(np.float32))
+                covariances = method(seen).cpu().numpy() if method else np.zeros((len(tables[-1]), 9, 9))
+                epistemic[name].append(checked(covariances).astype(np.float32))
                 times[name].append(time.perf_counter() - start)
     if not any(table.hit.any() for table in tables):
         raise InputError("no box matched a label; check the model, the mounting and the class names")

@@ -1,9 +1,11 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from checkpoints import CUSTOM, ROTATED
 from hypothesis import settings
-from support import TINY, cli, simulated_cloud
+from support import ROOT, TINY, cli, run_peer, simulated_cloud
 
 from mcglm_ros import Detector
 from mcglm_ros.evaluation.benchmark import seeded_model
@@ -53,4 +55,40 @@ def drives(tmp_path_factory):
 def bag(drives):
     path = drives.parent / "bag"
     cli("bag", drives, "--scenes", "sim-7-0000", "--output", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def points(cloud, tmp_path_factory):
+    """The real ten-sweep cloud where there is one."""
+    real, path = (
+        ROOT.parent / "shared/data/clouds/nuscenes_ten_sweeps.npy",
+        tmp_path_factory.mktemp("cloud") / "cloud.npy",
+    )
+    np.save(path, np.load(real).astype(np.float32) if real.exists() else cloud)
+    return path
+
+
+@pytest.fixture(scope="session")
+def configs(peer):
+    return next(Path(peer).parents[1].glob("lib/python3.10/site-packages/mmdet3d/.mim/configs/centerpoint"))
+
+
+@pytest.fixture(scope="session")
+def reference(peer, points, tmp_path_factory):
+    made = {}
+
+    def make(config, *options):
+        if config not in made:
+            made[config] = tmp_path_factory.mktemp("reference")
+            run_peer(peer, ROOT / "scripts/peer/run_mmdet3d.py", config, points, made[config], *options)
+        return made[config]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def custom(configs, tmp_path_factory):
+    path, heads = tmp_path_factory.mktemp("custom") / "custom.py", "reg=(2, 2), height=(1, 2), dim=(3, 2), rot=(2, 2)"
+    path.write_text(CUSTOM.format(base=str(configs / ROTATED), encoder="legacy=True", code_size=7, heads=heads))
     return path

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.cli.__main__ import main
@@ -39,6 +40,18 @@ TINY = ModelConfig(
 
 def simulated_cloud(seed="tests", sweeps=3):
     return np.ascontiguousarray(Drive(seed, 1, Lidar()).frame([0.5 - 0.05 * i for i in range(sweeps)]).points)
+
+
+def cells_in_input_order(points, config):
+    cells = {}
+    low, size = np.float32(config.point_range[:3]), np.float32(config.voxel_size)
+    for point, cell in zip(points, np.floor((points[:, :3] - low) / size).astype(int)):
+        cell[2] *= config.clip_z
+        if ((cell >= 0) & (cell < config.grid)).all() and (
+            tuple(cell) in cells or len(cells) < (config.max_cells or np.inf)
+        ):
+            cells.setdefault(tuple(cell), []).append(point)
+    return {cell: torch.tensor(np.array(rows[: config.max_points or None])) for cell, rows in cells.items()}
 
 
 def frames_of(*clouds):

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from support import cli, run_peer
-from test_calibration import synthetic
+from synthetic import synthetic
 
 from mcglm_ros.centerpoint.model_file import save_model
 from mcglm_ros.evaluation.ranking import auroc, threshold_curves

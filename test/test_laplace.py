@@ -86,7 +86,7 @@ def test_exact_agrees_with_autograd(cloud, depth, velocity):
         inverse_a = torch.linalg.inv(a + (50**0.5 * balance + 1e-7 * a.trace()) * torch.eye(len(a)))
         inverse_g = torch.linalg.inv(g + 50**0.5 / balance * torch.eye(len(g)))
         reference += torch.einsum("nioa,op,ab,njpb->nij", jacobians[name], inverse_g, inverse_a, jacobians[name])
-    assert correlation_error(make_method("exact", model, factors.posterior, 10)(seen), reference).max() < 1e-4
+    assert correlation_error(make_method("exact", model, factors.posterior(), 10)(seen), reference).max() < 1e-4
 
 
 def true_fisher(jacobian, model):
@@ -170,14 +170,14 @@ def test_mcglm_is_close_to_exact_at_k_10(detector, cloud):
     [("finite-difference", "head"), ("finite-difference", "backbone"), ("mcglm", "neck"), ("mcglm", "backbone")],
 )
 def test_sampled_methods_converge_to_exact(tiny, cloud, method, depth):
-    posterior, seen = fitted(tiny, cloud, depth).posterior, pass_at(tiny, cloud, CELLS)
+    posterior, seen = fitted(tiny, cloud, depth).posterior(), pass_at(tiny, cloud, CELLS)
     exact = make_method("exact", tiny, posterior, 10)(seen)
     few, many = (correlation_error(make_method(method, tiny, posterior, k)(seen), exact).mean() for k in (10, 1000))
     assert many < min(0.035, few / 3)
 
 
 def test_sampling_is_linear_when_the_posterior_is_tight(tiny, cloud):
-    posterior, seen = replace(fitted(tiny, cloud, "head"), prior_precision=1e7).posterior, pass_at(tiny, cloud, CELLS)
+    posterior, seen = replace(fitted(tiny, cloud, "head"), prior_precision=1e7).posterior(), pass_at(tiny, cloud, CELLS)
     sampled, linear = (make_method(name, tiny, posterior, 20)(seen) for name in ("sampling", "finite-difference"))
     assert correlation_error(sampled, linear).mean() < 0.02
 

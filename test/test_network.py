@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull, HalfspaceIntersection
-from support import TINY
+from support import TINY, cells_in_input_order
 from torch.nn.functional import conv3d
 
 from mcglm_ros import Detector
@@ -18,18 +18,6 @@ from mcglm_ros.centerpoint.nms import suppress
 from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.evaluation.benchmark import seeded_model
 from mcglm_ros.geometry import footprint_overlap, unit_vectors
-
-
-def cells_in_input_order(points, config):
-    cells = {}
-    low, size = np.float32(config.point_range[:3]), np.float32(config.voxel_size)
-    for point, cell in zip(points, np.floor((points[:, :3] - low) / size).astype(int)):
-        cell[2] *= config.clip_z
-        if ((cell >= 0) & (cell < config.grid)).all() and (
-            tuple(cell) in cells or len(cells) < (config.max_cells or np.inf)
-        ):
-            cells.setdefault(tuple(cell), []).append(point)
-    return {cell: torch.tensor(np.array(rows[: config.max_points or None])) for cell, rows in cells.items()}
 
 
 @pytest.mark.parametrize("widths", [(6,), (4, 6)])
@@ -104,7 +92,9 @@ def test_the_engines_short_cuts_equal_the_plain_network(cloud):
     seen = (engine := Engine(model))(torch.from_numpy(cloud), 0.0)
     shared = model.shared(model.trunk(model.canvas(seen.voxels)))
     torch.testing.assert_close(seen.shared, shared, atol=1e-5 * float(shared.max()), rtol=0)
-    scores = torch.cat([task.heatmap(shared) for task in model.task_heads], dim=1)[0].flatten(1).T.sigmoid()
+    scores = (
+        torch.cat([task.heat(task.heat_hidden(shared)) for task in model.task_heads], dim=1)[0].flatten(1).sigmoid()
+    )
     torch.testing.assert_close(engine.heatmaps(seen.shared), scores, atol=2e-5, rtol=0)
 
 
@@ -130,8 +120,8 @@ def test_footprint_overlap_agrees_with_qhull(a, b):
 
 
 def test_a_suppressed_box_suppresses_nothing():
-    chain = np.vstack([box(x, 0, 4, 2, 0) for x in (0, 2, 4, 20)])
-    assert suppress(chain, None, 0.2).tolist() == suppress(chain, 2.0, 1.0).tolist() == [0, 2, 3]
+    chain, usable = torch.tensor(np.vstack([box(x, 0, 4, 2, 0) for x in (0, 2, 4, 20)])).float(), torch.ones(4) > 0
+    assert suppress(chain, usable, None, 0.2).tolist() == suppress(chain, usable, 2.0, 1.0).tolist() == [1, 0, 1, 1]
 
 
 def test_caps_are_reported(detector, cloud):

@@ -10,10 +10,7 @@ import sysconfig
 
 import numpy as np
 import pytest
-import torch
-from support import ROOT, assert_same_boxes, cli
-
-from mcglm_ros import Detector
+from support import ROOT, cli
 
 NO_ROS = {
     name: value
@@ -90,11 +87,3 @@ def test_detect_saves_a_picture(cloud, tmp_path):
     np.save(tmp_path / "cloud.npy", cloud)
     cli("detect", tmp_path / "cloud.npy", "--output", tmp_path / "out.jsonl", "--picture", tmp_path / "view.png")
     assert (tmp_path / "view.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("method", ["mcglm", "exact", "finite-difference"])
-def test_cuda_agrees_with_the_cpu(cloud, method):
-    cpu, cuda = (Detector.load(device=device, method=method, score_threshold=0.3)(cloud) for device in ("cpu", "cuda"))
-    order = assert_same_boxes(cuda.boxes, cpu.boxes)
-    np.testing.assert_allclose(cuda.covariances, cpu.covariances[order], rtol=0.02, atol=1e-5)

@@ -5,14 +5,16 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.sites import read
+from mcglm_ros.centerpoint.voxels import Voxels
 from mcglm_ros.geometry import Array, footprints
 
 T = TypeVar("T", bound="Table")
-_LATTICE = (np.arange(6) + 0.5) / 6
+LATTICE = 6
 
 
 @dataclass(frozen=True)
@@ -44,38 +46,46 @@ class Evidence(Table):
     spans: Array  # [n] seconds of history behind the velocity; zero where there is no velocity estimate
     features: Array  # [n, channels] the shared conv's output at the box's cell
 
+    @classmethod
+    def of(cls, measured: dict[str, Array], config: ModelConfig) -> "Evidence":
+        labels = measured["labels"].astype(int)
+        columns = measured | {"labels": labels, "names": np.array(config.classes)[labels]}
+        return cls(*(columns[field.name] for field in fields(cls)))
+
     @property
     def ranges(self) -> Array:
         return np.hypot(self.boxes[:, 0], self.boxes[:, 1])
 
 
-def _footprint_points(seen: Pass, boxes: Array, config: ModelConfig) -> Array:
+def _footprint_points(voxels: Voxels, boxes: Tensor, config: ModelConfig) -> Tensor:
     """The mean of the encoder's own point counts on a lattice over the footprint, times its area in cells."""
-    nx, ny, _ = config.grid
-    coords = seen.voxels.coords.cpu().numpy()
-    counts = np.bincount(coords[:, 1] * nx + coords[:, 0], seen.voxels.counts.cpu().numpy(), nx * ny)
-    front_left, rear_left, rear_right, _ = footprints(boxes).transpose(1, 0, 2)[:, :, None, None]
-    lattice = (
-        rear_left + _LATTICE[:, None, None] * (front_left - rear_left) + _LATTICE[:, None] * (rear_right - rear_left)
+    (nx, ny, _), size = config.grid, config.voxel_size
+    counts = voxels.counts.new_zeros(nx * ny).index_add_(
+        0, voxels.coords[:, 1] * nx + voxels.coords[:, 0], voxels.counts
     )
-    cells = np.clip((lattice - config.point_range[:2]) // config.voxel_size[:2], 0, (nx - 1, ny - 1)).astype(int)
-    area = boxes[:, 3] * boxes[:, 4] / (config.voxel_size[0] * config.voxel_size[1])
-    return counts[cells[..., 1] * nx + cells[..., 0]].mean(axis=(1, 2)) * area
+    steps = (torch.arange(LATTICE, device=boxes.device)[:, None] + 0.5) / LATTICE
+    front_left, rear_left, rear_right, _ = footprints(boxes, torch)[:, :, None, None].unbind(1)
+    lattice = rear_left + steps[:, None] * (front_left - rear_left) + steps * (rear_right - rear_left)
+    x, y = (((lattice[..., i] - config.point_range[i]) / size[i]).long().clamp_(0, config.grid[i] - 1) for i in (0, 1))
+    return counts[y * nx + x].sum(dim=(1, 2)) * boxes[:, 3] * boxes[:, 4] / (LATTICE**2 * size[0] * size[1])
 
 
-def gather_evidence(seen: Pass, config: ModelConfig) -> Evidence:
-    def host(tensor: torch.Tensor) -> Array:
-        return tensor.double().cpu().numpy()
+def measure(seen: Pass, config: ModelConfig) -> dict[str, Tensor]:
+    """What `Evidence.of` takes, still on the device."""
+    boxes, voxels = seen.joined("boxes"), seen.voxels
+    lags = voxels.points[:, 4] * config.velocity
+    if voxels.shapes.fixed:
+        lags = torch.where(torch.arange(len(lags), device=lags.device) < voxels.counts.sum(), lags, 0)
+    return {
+        "boxes": boxes,
+        "labels": seen.joined("labels"),
+        "scores": seen.joined("scores"),
+        "heading_norms": seen.joined("raw")[:, 6:8].norm(dim=1),
+        "point_counts": _footprint_points(voxels, boxes, config),
+        "spans": lags.max().expand(len(boxes)),
+        "features": read(seen.shared, seen.joined("cells")),
+    }
 
-    boxes, labels = host(seen.joined("boxes")), seen.joined("labels").cpu().numpy()
-    span = float(seen.voxels.points[:, 4].max()) if config.velocity else 0.0
-    return Evidence(
-        boxes,
-        labels,
-        np.array(config.classes)[labels],
-        host(seen.joined("scores")),
-        host(seen.joined("raw")[:, 6:8].norm(dim=1)),
-        _footprint_points(seen, boxes, config),
-        np.full(len(boxes), span),
-        host(read(seen.shared, seen.joined("cells"))),
-    )
+
+def on_host(tensors: dict[str, Tensor]) -> dict[str, Array]:
+    return {name: tensor.double().cpu().numpy() for name, tensor in tensors.items()}

@@ -4,15 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.decode import TaskBoxes, find_boxes
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.pillars import PillarEncoder
-from mcglm_ros.centerpoint.sparse import Sites, convolve_pairs
+from mcglm_ros.centerpoint.shapes import EXACT, Shapes
+from mcglm_ros.centerpoint.sparse import Sites, convolve_sites
 from mcglm_ros.centerpoint.voxels import Voxels, voxelize
 from mcglm_ros.centerpoint.winograd import Winograd
+from mcglm_ros.devices import full_precision
 from mcglm_ros.stopwatch import Stopwatch
 
 WINOGRAD_MIN_CHANNELS = 64  # below this its transforms cost what it saves
@@ -41,9 +43,9 @@ class Engine:
     def __init__(self, model: CenterPoint) -> None:
         self.model, tasks = model, model.task_heads
         # Every task's first heatmap conv reads the same map, so they run as one.
-        heat = Layer(model.config.shared_width, len(tasks) * model.config.branch_width, 3).requires_grad_(False)
-        heat.weight.data = torch.cat([task.heat_hidden.weight for task in tasks])
-        heat.bias.data = torch.cat([task.heat_hidden.bias for task in tasks])
+        heat = Layer(model.config.shared_width, len(tasks) * model.config.branch_width, 3)
+        heat.weight = nn.Parameter(torch.cat([task.heat_hidden.weight for task in tasks]), requires_grad=False)
+        heat.bias = nn.Parameter(torch.cat([task.heat_hidden.bias for task in tasks]), requires_grad=False)
         self._heat = heat
         self._heat_taps = [task.heat.weight.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2) for task in tasks]
         self._heat_bias = torch.cat([task.heat.get_parameter("bias") for task in tasks])
@@ -61,31 +63,33 @@ class Engine:
 
     def _first_conv(self, layer: Layer, features: Tensor, voxels: Voxels) -> Tensor:
         """Straight from the occupied pillars, without the mostly empty map of them."""
-        (nx, ny, _), (x, y, z) = self.model.config.grid, voxels.coords.unbind(1)
-        sites, pairs = Sites.of(z, y, x, (1, ny, nx)).strided_pairs(
-            (1, 3, 3), (1, layer.stride, layer.stride), (0, 1, 1)
-        )
-        values = convolve_pairs(
-            features, pairs, layer.weight.flatten(2).permute(2, 1, 0).contiguous(), layer.bias, len(sites.keys)
-        )
-        (_, height, width), (_, y, x) = sites.shape, sites.coords()
+        nx, ny, _ = self.model.config.grid
+        sites, links = Sites.of(voxels, (1, ny, nx)).strided((1, 3, 3), (1, layer.stride, layer.stride), (0, 1, 1))
+        weights = layer.weight.flatten(2).permute(2, 1, 0).contiguous()
+        values = convolve_sites(features, links, weights, layer.bias, len(sites.keys))
+        (_, height, width), (_, y, x) = sites.grid, sites.coords()
         result = layer.bias.relu().expand(height * width, -1).contiguous().index_copy_(0, y * width + x, values.relu_())
         return result.view(1, height, width, -1).permute(0, 3, 1, 2)
 
     def heatmaps(self, shared: Tensor) -> Tensor:
-        """Scores [cells, classes]. The last convs have a channel or two each, so they run as products and a fold."""
+        """Scores [classes, cells]. The last convs have a channel or two each, so they run as products and a fold."""
         hidden = self._apply(self._heat, shared)[0].permute(1, 2, 0).flatten(0, 1).chunk(len(self._heat_taps), dim=1)
         taps = torch.cat([weight @ part.T for weight, part in zip(self._heat_taps, hidden)])
-        logits = torch.nn.functional.fold(taps, shared.shape[-2:], 3, padding=1)
-        return (logits.flatten(1).T + self._heat_bias).sigmoid()
+        logits = nn.functional.fold(taps, shared.shape[-2:], 3, padding=1)
+        return (logits.flatten(1) + self._heat_bias[:, None]).sigmoid_()
 
     @torch.no_grad()
     def __call__(
-        self, points: Tensor, score_threshold: float, record: Collection[str] = (), watch: Stopwatch | None = None
+        self,
+        points: Tensor,
+        score_threshold: float | Tensor,
+        record: Collection[str] = (),
+        watch: Stopwatch | None = None,
+        shapes: Shapes = EXACT,
     ) -> Pass | None:
-        """None when no point lies in the model's range."""
+        """None when no point lies in the model's range, unless the shapes are fixed."""
         model, watch, recorded = self.model, watch or Stopwatch(), {}
-        voxels = voxelize(points.to(model.device), model.config)
+        voxels = voxelize(points.to(model.device), model.config, shapes)
         if not len(voxels.counts):
             return None
         encoded = model.encoder(voxels) if self._sparse_entry else model.canvas(voxels)
@@ -98,11 +102,10 @@ class Engine:
                 recorded[name] = model.canvas(voxels) if sparse else x, y
             return y
 
-        # TensorFloat-32, cuDNN's default, has too few digits to keep the detector's own boxes.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with full_precision():
             neck = model.trunk(encoded, run)
             watch.lap("backbone")
             shared = self._apply(model.shared, neck)
-            tasks = find_boxes(model, shared, self.heatmaps(shared), score_threshold)
+            tasks = find_boxes(model, shared, self.heatmaps(shared), score_threshold, shapes)
         watch.lap("head")
         return Pass(voxels, neck, shared, recorded, tasks)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.layers import Layer
+from mcglm_ros.centerpoint.shapes import EXACT, Shapes
 from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs
 
 
@@ -23,20 +24,16 @@ class Task(nn.Module):
         self.out = nn.Conv2d(width, len(outputs), 3, padding=1)
         self.register_buffer("branch_of_output", torch.tensor(outputs), persistent=False)
 
-    def heatmap(self, shared: Tensor) -> Tensor:
-        """Logits [batch, classes, y, x]."""
-        return self.heat(self.heat_hidden(shared))
-
-    def branch_features(self, shared: Tensor, cells: Tensor) -> Tensor:
+    def branch_features(self, shared: Tensor, cells: Tensor, shapes: Shapes = EXACT) -> Tensor:
         """[cells, 9, branches, width] on the 3x3 square round each cell. Neighbouring cells share the work."""
-        sites, inverse = around(cells, shared).unique(return_inverse=True)
+        sites, inverse = shapes.distinct(around(cells, shared))
         hidden = self.hidden.at_rows(conv_inputs(shared, sites)) * (sites >= 0)[:, None]
         return hidden.index_select(0, inverse.flatten()).view(len(cells), 9, self.branches, self.out.in_channels)
 
     def outputs(self, features: Tensor) -> Tensor:
         """Raw outputs [cells, outputs] from `branch_features`."""
         assert self.out.bias is not None
-        own_branch = nn.functional.one_hot(self.branch_of_output, self.branches)
+        own_branch = self.branch_of_output[:, None] == torch.arange(self.branches, device=features.device)
         weight = as_matrix(self.out.weight).unflatten(1, (9, 1, -1)) * own_branch[:, None, :, None]
         return torch.addmm(self.out.bias, features.flatten(1), weight.flatten(1).T)
 

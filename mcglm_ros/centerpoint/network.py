@@ -16,9 +16,12 @@ Run = Callable[[str, Layer, Tensor], Tensor]
 
 
 def scatter_pillars(features: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
-    """A channels-last map [batch, channels, y, x] for shape (batch, y, x), zero except at the flat `cells`."""
-    canvas = features.new_zeros(shape[0] * shape[1] * shape[2], features.shape[1]).index_copy_(0, cells, features)
-    return canvas.view(*shape, -1).permute(0, 3, 1, 2)
+    """A channels-last map [batch, channels, y, x] for shape (batch, y, x), zero except at the flat `cells`.
+
+    The cell just past the last one takes the padding.
+    """
+    canvas = features.new_zeros(shape[0] * shape[1] * shape[2] + 1, features.shape[1]).index_copy_(0, cells, features)
+    return canvas[:-1].view(*shape, -1).permute(0, 3, 1, 2)
 
 
 class CenterPoint(nn.Module):
@@ -56,8 +59,8 @@ class CenterPoint(nn.Module):
         features = self.encoder(voxels)
         if isinstance(self.encoder, SparseEncoder):
             return features
-        nx, ny, _ = self.config.grid
-        return scatter_pillars(features, voxels.coords[:, 1] * nx + voxels.coords[:, 0], (1, ny, nx))
+        (nx, ny, _), (x, y, z) = self.config.grid, voxels.coords.unbind(1)
+        return scatter_pillars(features, (z * ny + y) * nx + x, (1, ny, nx))
 
     def trunk(self, x: Tensor, run: Run = lambda name, layer, x: layer(x)) -> Tensor:
         """Backbone and neck. `run` applies one layer, so that a caller can record or perturb the pass."""

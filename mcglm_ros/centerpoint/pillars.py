@@ -6,14 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.config import ModelConfig
+from mcglm_ros.centerpoint.shapes import constant
 from mcglm_ros.centerpoint.voxels import Voxels
 
 PILLAR_INPUTS = 11  # x, y, z, intensity, lag; xyz from the pillar's mean; xyz from the pillar's centre
 CPU_CHUNK_POINTS = 24_000  # keeps the per-point features in cache
 
 
-def _pool(values: Tensor, owner: Tensor, count: int) -> Tensor:
-    lowest = values.new_full((count, values.shape[1]), -torch.inf)
+def _pool(values: Tensor, owner: Tensor, counts: Tensor, fixed: bool) -> Tensor:
+    if fixed:  # reads no padding, and needs no atomics
+        return torch.segment_reduce(values, "max", lengths=counts, unsafe=True)
+    lowest = values.new_full((len(counts), values.shape[1]), -torch.inf)
     return lowest.scatter_reduce_(0, owner[:, None].expand_as(values), values, "amax")
 
 
@@ -34,22 +37,23 @@ class PillarEncoder(nn.Module):
     def forward(self, voxels: Voxels) -> Tensor:
         """[pillars, channels]."""
         points, owner = voxels.points, voxels.owner
-        size, low = points.new_tensor(self.config.voxel_size), points.new_tensor(self.config.point_range[:3])
+        size, low = constant(self.config.voxel_size, points), constant(self.config.point_range[:3], points)
         centres = nn.functional.pad(voxels.coords * size + (size / 2 + low), (0, 2))
         local = points - centres.index_select(0, owner)  # small numbers, so nothing large cancels later
-        means = torch.segment_reduce(local, "mean", lengths=voxels.counts, unsafe=True)
+        means = voxels.means(local)
         anchors = torch.cat([centres, -means[:, :3], torch.zeros_like(means[:, :3])], dim=1)
+        if voxels.shapes.fixed or not points.is_cpu:
+            return self._encode(local, owner, anchors, voxels.counts, voxels.shapes.fixed)
 
         first_points = nn.functional.pad(voxels.counts.cumsum(0), (1, 0))
-        step = len(points) if points.is_cuda else CPU_CHUNK_POINTS
-        bounds = [*owner[::step].unique_consecutive().tolist(), len(centres)]
+        bounds = [*owner[::CPU_CHUNK_POINTS].unique_consecutive().tolist(), len(centres)]
         parts = []
         for start, stop in pairwise(bounds):
             span = slice(int(first_points[start]), int(first_points[stop]))
             parts.append(self._encode(local[span], owner[span] - start, anchors[start:stop], voxels.counts[start:stop]))
         return torch.cat(parts)
 
-    def _encode(self, features: Tensor, owner: Tensor, summary: Tensor, counts: Tensor) -> Tensor:
+    def _encode(self, features: Tensor, owner: Tensor, summary: Tensor, counts: Tensor, fixed: bool = False) -> Tensor:
         # The frameworks pad a pillar that is not full with zero rows, and those rows take part in each max.
         padded = (counts < self.config.max_points)[:, None]
         padding: Tensor | None = None
@@ -63,7 +67,7 @@ class PillarEncoder(nn.Module):
                 shared = torch.addmm(bias, summary, pooled.T)
                 padding = shared + padding @ own.T
             features = features @ own.T
-            summary = (_pool(features, owner, len(counts)) + shared).relu_()
+            summary = (_pool(features, owner, counts, fixed) + shared).relu_()
             padding = padding.relu()
             if self.config.max_points:
                 summary = torch.maximum(summary, padding * padded)

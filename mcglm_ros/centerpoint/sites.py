@@ -11,18 +11,17 @@ def around(cells: Tensor, feature_map: Tensor, radius: int = 1) -> Tensor:
     """[..., (2 radius + 1)^2] the square of cells round each one, row by row."""
     height, width = feature_map.shape[-2:]
     steps = torch.arange(-radius, radius + 1, device=cells.device)
-    dy, dx = steps.repeat_interleave(len(steps)), steps.repeat(len(steps))
-    cells = cells[..., None]
-    y, x = cells // width % height + dy, cells % width + dx
-    return torch.where((cells >= 0) & (y >= 0) & (y < height) & (x >= 0) & (x < width), cells + dy * width + dx, -1)
+    y, x = (cells // width % height)[..., None] + steps, (cells % width)[..., None] + steps
+    rows, columns = (cells[..., None] >= 0) & (y >= 0) & (y < height), (x >= 0) & (x < width)
+    square = cells[..., None, None] + (steps[:, None] * width + steps)
+    return torch.where(rows[..., None] & columns[..., None, :], square, -1).flatten(-2)
 
 
 def read(feature_map: Tensor, cells: Tensor) -> Tensor:
     """[..., channels] from a [batch, channels, y, x] map."""
     table = feature_map.permute(0, 2, 3, 1).flatten(0, 2)
     flat = cells.flatten()
-    values = table.index_select(0, flat.clamp(min=0))
-    values.index_fill_(0, (flat < 0).nonzero()[:, 0], 0)
+    values = table.index_select(0, flat.clamp(min=0)).mul_((flat >= 0).to(table.dtype)[:, None])
     return values.view(*cells.shape, table.shape[1])
 
 

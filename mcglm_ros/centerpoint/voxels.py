@@ -1,50 +1,66 @@
 """Sorting points into pillars or voxels."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from mcglm_ros.centerpoint.config import ModelConfig
+from mcglm_ros.centerpoint.shapes import EXACT, Shapes, constant
+
+USUAL_CELLS = 40_000
 
 
 @dataclass(frozen=True)
 class Voxels:
+    """With fixed shapes, cells that hold no point come last, at a z above the grid, and so do points of no cell."""
+
     points: Tensor  # [n, 5], grouped by cell and in input order within one
     owner: Tensor  # [n] the cell of each point, ascending
     coords: Tensor  # [m, 3] x, y, z of each occupied cell, in z, y, x order of sorting
     counts: Tensor  # [m]
-    dropped: int  # occupied cells past the model's cap
+    occupied: Tensor  # how many cells there were before the model's cap
+    shapes: Shapes
 
-    def means(self) -> Tensor:
-        return torch.segment_reduce(self.points, "mean", lengths=self.counts, unsafe=True)
+    def means(self, values: Tensor) -> Tensor:
+        """Of each cell, from a row for each point."""
+        return torch.segment_reduce(values, "mean", lengths=self.counts, unsafe=True, initial=0)
 
 
-def voxelize(points: Tensor, config: ModelConfig) -> Voxels:
+def voxelize(points: Tensor, config: ModelConfig, shapes: Shapes = EXACT) -> Voxels:
     """As in the frameworks, the first points of a cell and the first cells of a cloud are the ones kept."""
     nx, ny, nz = config.grid
+    # By a tensor: CUDA would multiply by a number's reciprocal, and put points on an edge into other cells.
     x, y, z = (
-        (points[:, axis] - config.point_range[axis]).div_(points.new_tensor(config.voxel_size[axis])).floor_()
+        (points[:, axis] - config.point_range[axis]).div_(constant(config.voxel_size[axis], points)).floor_()
         for axis in range(3)
     )
     if not config.clip_z:
         z = z * 0
-    inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz)  # false for NaN too
+    # Zero just for those inside, and NaN for NaN.
+    beyond = reduce(Tensor.add_, ((v.clamp(0, n - 1) - v).abs_() for v, n in ((x, nx), (y, ny), (z, nz))))
     outside = nx * ny * nz
-    key, order = torch.where(inside, (z.int() * ny + y.int()) * nx + x.int(), outside).sort(stable=True)
-    total = int(inside.sum())
-    order = order[:total]
-    cells, owner, counts = torch.unique_consecutive(key[:total], return_inverse=True, return_counts=True)
+    key, order = torch.where(beyond == 0, (z.int() * ny + y.int()) * nx + x.int(), outside).sort(stable=True)
 
-    starts = counts.cumsum(0) - counts
-    kept = counts.clamp(max=config.max_points) if config.max_points else counts
-    dropped = max(len(cells) - config.max_cells, 0) if config.max_cells else 0
-    if dropped:
-        earliest = order[starts].topk(config.max_cells, largest=False, sorted=False).indices.sort().values
-        cells, starts, kept = cells[earliest], starts[earliest], kept[earliest]
-    if dropped or config.max_points:
-        owner = torch.repeat_interleave(kept)
-        shift = starts - (kept.cumsum(0) - kept)
-        order = order[torch.arange(len(owner), device=owner.device) + shift[owner]]
+    # Where each cell's points start, and then where the last one's end.
+    key = torch.nn.functional.pad(key, (0, 1), value=outside)
+    changes = torch.nn.functional.pad(key.diff().bool(), (1, 0), value=True)
+    bounds = shapes.rows(changes, 1 + 2 * (config.max_cells or USUAL_CELLS))
+    starts, counts = bounds[:-1], bounds.diff().clamp_(min=0)
+    occupied = counts.count_nonzero()
+    if 0 < config.max_cells < len(starts):
+        first = torch.where(counts > 0, order[starts.clamp(max=len(order) - 1)], len(order))
+        earliest = first.argsort()[: config.max_cells].sort().values
+        starts, counts = starts[earliest], counts[earliest]
+    cells = torch.where(counts > 0, key[starts], outside)
+    if config.max_points:
+        counts = counts.clamp(max=config.max_points)
+    owner = shapes.owners(counts, min(len(points), len(counts) * (config.max_points or len(points))))
+    if config.max_points or config.max_cells:
+        shifts = (starts - counts.cumsum(0) + counts).index_select(0, owner)
+        order = order.index_select(
+            0, shifts.add_(torch.arange(len(owner), device=owner.device)).clamp_(0, len(order) - 1)
+        )
     coords = torch.stack([cells % nx, cells // nx % ny, cells // (nx * ny)], dim=1).long()
-    return Voxels(points.index_select(0, order), owner, coords, kept, dropped)
+    return Voxels(points.index_select(0, order[: len(owner)]), owner, coords, counts, occupied, shapes)

@@ -25,7 +25,7 @@ def ablations(
 ) -> dict[str, Any]:
     """Every row is the epistemic part alone. Depth and fraction need `fit_data` to fit again on."""
     model, k = detector.model, max(detector.k, 2)
-    head = {name: layer for name, layer in factors.posterior.items() if name not in model.trunk_layers()}
+    head = {name: layer for name, layer in factors.posterior().items() if name not in model.trunk_layers()}
     tables: dict[str, dict[str, Method]] = {
         "reference": {"exact": make_method("exact", model, head, k)},
         "k": {
@@ -44,11 +44,11 @@ def ablations(
         tables["depth"], tables["fraction"] = {}, {}
         for depth in DEPTHS:
             deepest = fit_factors(model, fit_data, FitSettings(depth), factors.prior_precision)
-            tables["depth"][depth] = make_method("mcglm", model, deepest.posterior, k)
+            tables["depth"][depth] = make_method("mcglm", model, deepest.posterior(), k)
         for fraction in FRACTIONS:
             for title, size in (("scaled to the whole", None), ("on its own", max(round(fraction * len(fit_data)), 1))):
                 fitted = fit_factors(model, fit_data, FitSettings(fraction=fraction), factors.prior_precision, size)
-                tables["fraction"][f"{fraction:.0%}, {title}"] = make_method("exact", model, fitted.posterior, k)
+                tables["fraction"][f"{fraction:.0%}, {title}"] = make_method("exact", model, fitted.posterior(), k)
 
     recording = Detector(model, deepest, score_threshold=detector.score_threshold)
     outcomes = collect(

@@ -38,8 +38,9 @@ def weight_matrices(model: CenterPoint) -> dict[str, Tensor]:
     matrices["shared"] = with_bias(model.shared.weight, model.shared.bias)
     for t, task in enumerate(model.task_heads):
         matrices[f"tasks.{t}.hidden"] = with_bias(task.hidden.weight, task.hidden.bias)
-        for b in range(task.branches):
-            matrices[f"tasks.{t}.out.{b}"] = with_bias(task.out.weight, task.out.bias)[task.branch_of_output == b]
+        sizes = [model.config.branch_of_output.count(b) for b in range(task.branches)]
+        for b, rows in enumerate(with_bias(task.out.weight, task.out.bias).split(sizes)):
+            matrices[f"tasks.{t}.out.{b}"] = rows
     return matrices
 
 

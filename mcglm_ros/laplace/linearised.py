@@ -15,6 +15,7 @@ from torch import Tensor
 from mcglm_ros.centerpoint.decode import decode_jacobian
 from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.centerpoint.shapes import Shapes
 from mcglm_ros.centerpoint.sites import around, as_matrix, conv_inputs, read
 from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.laplace.factors import LayerPosterior
@@ -25,12 +26,12 @@ TANGENT_BATCH = 10
 CPU_BOX_BATCH, GPU_BOX_BATCH = 32, 512  # on a CPU, a batch's gradients should stay in cache
 
 
-def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: Tensor | Winograd) -> Tensor:
+def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: Tensor | Winograd, shapes: Shapes) -> Tensor:
     """r_p . r_q over the square round each cell, [n, square, square]. A matrix's last row is the bias's."""
     if isinstance(root, Winograd):  # one tile a box
         r = root.tiles(read(feature_map, around(cells, feature_map, radius + 1).T)).add_(root.bias).transpose(0, 1)
     else:
-        sites, inverse = around(cells, feature_map, radius).unique(return_inverse=True)
+        sites, inverse = shapes.distinct(around(cells, feature_map, radius))
         r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])
         r = r.index_select(0, inverse.flatten()).view(*inverse.shape, -1)
     return r @ r.mT
@@ -83,9 +84,9 @@ class Linearised:
     def __call__(self, seen: Pass) -> Tensor:
         """[boxes, 9, 9] in float64, for a pass with at least one box."""
         parts, gradients, done = [], [], 0
-        batch = GPU_BOX_BATCH if seen.shared.is_cuda else CPU_BOX_BATCH
+        batch, shapes = CPU_BOX_BATCH if seen.shared.is_cpu else GPU_BOX_BATCH, seen.voxels.shapes
         kernels = torch.cat(
-            [_kernel(seen.neck, cells, 2, self.shared_a) for cells in seen.joined("cells").split(4 * batch)]
+            [_kernel(seen.neck, cells, 2, self.shared_a, shapes) for cells in seen.joined("cells").split(4 * batch)]
         )
         for task, found, (hidden_a, hidden_g, out_a, out_g) in zip(self.model.task_heads, seen.tasks, self.tasks):
             branch = task.branch_of_output
@@ -93,7 +94,7 @@ class Linearised:
                 cells, features = found.cells[start : start + batch], found.features[start : start + batch]
                 through_hidden, through_shared = head_jacobians(task, seen.shared, cells, features)
                 shared = _contract(kernels[done : (done := done + len(cells))], through_shared, self.shared_g)
-                hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a), through_hidden, hidden_g)
+                hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a, shapes), through_hidden, hidden_g)
                 r = torch.baddbmm(out_a[:, -1:], features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
                 parts.append(
                     shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mcglm_ros.calibration.calibration import well_conditioned
 from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.choices import MAX_K
 from mcglm_ros.errors import InputError
+from mcglm_ros.geometry import Array
 from mcglm_ros.laplace.factors import LayerPosterior
 from mcglm_ros.laplace.linearised import Linearised
 from mcglm_ros.laplace.perturbed import Perturbed, dropout_draws
@@ -43,3 +46,10 @@ def make_method(
         return Perturbed(model, dropout_draws(model, k, generator), 1.0, torch.float32)
     draws = {layer: posterior.draws(k, generator).float() for layer, posterior in layers.items()}
     return Perturbed(model, draws, 1.0, torch.float32) if name == "sampling" else Perturbed(model, draws, step, dtype)
+
+
+def checked(covariances: Array) -> Array:
+    """A method's result, fit for use."""
+    if not np.isfinite(covariances).all():
+        raise InputError("the covariance overflowed; the cloud holds values far outside what the model was trained on")
+    return well_conditioned(covariances)

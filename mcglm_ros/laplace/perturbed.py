@@ -1,7 +1,5 @@
 """Covariance from k passes with perturbed weights: `finite-difference`, `sampling` and `dropout`."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -10,6 +8,7 @@ from mcglm_ros.centerpoint.engine import Pass
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.sites import around, conv_inputs
+from mcglm_ros.geometry import wrap_angle
 from mcglm_ros.laplace.factors import layers_at_depth, weight_matrices
 from mcglm_ros.laplace.trunk import as_weight
 
@@ -29,7 +28,7 @@ def dropout_draws(model: CenterPoint, k: int, generator: torch.Generator) -> dic
 
 def box_spread(changes: Tensor) -> Tensor:
     """The sample covariance [n, 9, 9] of k changes [k, n, 9] to each box."""
-    changes[..., 6] = (changes[..., 6] + math.pi) % (2 * math.pi) - math.pi
+    changes[..., 6] = wrap_angle(changes[..., 6])
     centred = (changes - changes.mean(dim=0)).permute(1, 2, 0)
     return centred @ centred.mT / (len(changes) - 1)
 

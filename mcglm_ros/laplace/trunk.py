@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.engine import Pass
@@ -50,7 +49,7 @@ def differentiable_pass(
 
 def neck_tangents(model: CenterPoint, seen: Pass, perturbations: dict[str, Tensor]) -> Tensor:
     """The neck's derivatives [k, channels, y, x] along k weight perturbations [k, out, in, y, x], as one batch."""
-    unperturbed = torch.empty(0)
+    unperturbed = seen.neck.new_empty(0)
 
     def run(name: str, layer: Layer, tangent: Tensor) -> Tensor:
         if name not in perturbations:
