@@ -110,16 +110,24 @@ class Rig:
     def says(self, text, level=None):
         self.until(lambda: self.status and text in self.status.message and level in (None, self.status.level))
 
-    def advertise(self, reliable=True):
+    def hear_only_bytes(self, name):
+        """Of one topic, so that this process takes little of the machine."""
+        for subscription in self._subscriptions:
+            self.node.destroy_subscription(subscription)
+            if (topic := subscription.topic) == f"/{self.name}/{name}":
+                self.node.create_subscription(subscription.msg_type, topic, self.heard[name].append, 100, raw=True)
+
+    def advertise(self, reliable=True, wait=True):
         if self.publisher:
             self.node.destroy_publisher(self.publisher)
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         self.publisher = self.node.create_publisher(
             PointCloud2, self.topic, QoSProfile(depth=100, reliability=reliability)
         )
-        wanted = "reliable" if reliable else "best effort"
-        self.until(lambda: self.publisher.get_subscription_count() and self.values.get("input_qos") == wanted)
-        self.next_status()
+        if wait:
+            wanted = "reliable" if reliable else "best effort"
+            self.until(lambda: self.publisher.get_subscription_count() and self.values.get("input_qos") == wanted)
+            self.next_status()
 
     def answer(self, message):
         """The detections and objects for one cloud."""

@@ -22,7 +22,9 @@ from mcglm_ros.replay import Replay
 
 SMALL = replace(TINY, point_range=(-25.6, -25.6, -5, 25.6, 25.6, 3), max_candidates=40, max_boxes=20)
 PILLAR = replace(SMALL, max_cells=900, nms_distance_m=(4.0, 3.5), min_heading_norms=(0.01, 0.0, 0.0))
-UNCAPPED = replace(SMALL, pillar_widths=(4, 6), max_points=0, max_cells=0, best_class_only=True, nms_iou=0.0)
+UNCAPPED = replace(
+    SMALL, pillar_widths=(4, 6), max_points=0, sampled_points=5, max_cells=0, best_class_only=True, nms_iou=0.0
+)
 VOXEL = replace(
     SMALL,
     voxel_size=(0.4, 0.4, 0.2),

@@ -43,6 +43,13 @@ def test_the_pillar_encoder_equals_the_padded_one(cloud, widths, limits):
     )
 
 
+def test_a_sample_of_a_pillars_points_reaches_back_to_the_oldest_sweep():
+    points = torch.zeros(42, 5)
+    points[:2, 0], points[:, 4] = -3, torch.arange(42)
+    voxels = voxelize(points, replace(TINY, max_points=0, sampled_points=4))
+    assert voxels.points[:, 4].tolist() == [0, 1, 2, 12, 22, 32]
+
+
 @torch.no_grad()
 def test_the_sparse_encoder_equals_dense_conv3d(cloud):
     torch.manual_seed(0)

@@ -33,6 +33,7 @@ class ModelConfig:
     voxel_size: tuple[float, ...] = (0.2, 0.2, 8.0)
     clip_z: bool = True
     max_points: int = 20  # a cell; 0 is no limit
+    sampled_points: int = 0  # in its place: so many, spread evenly over a cell's points, and no padded slots
     max_cells: int = 40000  # occupied pillars or voxels; 0 is no limit
 
     pillar_widths: tuple[int, ...] = (64,)  # empty for a voxel model

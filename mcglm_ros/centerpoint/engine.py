@@ -72,9 +72,12 @@ class Engine:
         return result.view(1, height, width, -1).permute(0, 3, 1, 2)
 
     def heatmaps(self, shared: Tensor) -> Tensor:
-        """Scores [classes, cells]. The last convs have a channel or two each, so they run as products and a fold."""
-        hidden = self._apply(self._heat, shared)[0].permute(1, 2, 0).flatten(0, 1).chunk(len(self._heat_taps), dim=1)
-        taps = torch.cat([weight @ part.T for weight, part in zip(self._heat_taps, hidden)])
+        """Scores [classes, cells]. Several tasks' last convs have a channel or two each, so they run as products."""
+        hidden = self._apply(self._heat, shared)
+        if len(self._heat_taps) == 1:
+            return self.model.task_heads[0].heat.forward(hidden)[0].flatten(1).contiguous().sigmoid_()
+        parts = hidden[0].permute(1, 2, 0).flatten(0, 1).chunk(len(self._heat_taps), dim=1)
+        taps = torch.cat([weight @ part.T for weight, part in zip(self._heat_taps, parts)])
         logits = nn.functional.fold(taps, shared.shape[-2:], 3, padding=1)
         return (logits.flatten(1) + self._heat_bias[:, None]).sigmoid_()
 

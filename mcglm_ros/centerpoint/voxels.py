@@ -54,13 +54,12 @@ def voxelize(points: Tensor, config: ModelConfig, shapes: Shapes = EXACT) -> Vox
         earliest = first.argsort()[: config.max_cells].sort().values
         starts, counts = starts[earliest], counts[earliest]
     cells = torch.where(counts > 0, key[starts], outside)
-    if config.max_points:
-        counts = counts.clamp(max=config.max_points)
-    owner = shapes.owners(counts, min(len(points), len(counts) * (config.max_points or len(points))))
-    if config.max_points or config.max_cells:
-        shifts = (starts - counts.cumsum(0) + counts).index_select(0, owner)
-        order = order.index_select(
-            0, shifts.add_(torch.arange(len(owner), device=owner.device)).clamp_(0, len(order) - 1)
-        )
+    most = config.max_points or config.sampled_points or len(points)
+    kept = counts.clamp(max=most)
+    owner = shapes.owners(kept, min(len(points), len(kept) * most))
+    ranks = torch.arange(len(owner), device=owner.device) - (kept.cumsum(0) - kept).index_select(0, owner)
+    if config.sampled_points:
+        ranks = (ranks * (counts / kept.clamp(min=1)).index_select(0, owner)).long()
+    order = order.index_select(0, ranks.add_(starts.index_select(0, owner)).clamp_(0, len(order) - 1))
     coords = torch.stack([cells % nx, cells // nx % ny, cells // (nx * ny)], dim=1).long()
-    return Voxels(points.index_select(0, order[: len(owner)]), owner, coords, counts, occupied, shapes)
+    return Voxels(points.index_select(0, order), owner, coords, kept, occupied, shapes)

@@ -78,6 +78,9 @@ def run(args: Namespace) -> None:
     print(f"{'ms':22}{'p50':>10}{'p90':>10}{'p99':>10}")
     for name, row in result["times_ms"].items():
         print(f"{name:22}" + "".join(f"{value:10.1f}" for value in row.values()))
+    print(f"{'work':22}{'GFLOP':>10}{'MB made':>10}{'floor ms':>10}")
+    for name, row in result["work"].items():
+        print(f"{name:22}" + "".join(f"{value:10.1f}" for value in row.values()))
     print(
         (
             "with covariance: {cost_over_detection:.2f} x detection alone, "

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from mcglm_ros.calibration.evidence import on_host
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.centerpoint.network import CenterPoint
+from mcglm_ros.centerpoint.shapes import EXACT, Shapes
 from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.errors import InputError
+from mcglm_ros.evaluation.floors import floors
 from mcglm_ros.geometry import Array
 from mcglm_ros.pipeline import Detector
+from mcglm_ros.replay import Replay
 
 VOXEL_MODEL = ModelConfig(
     voxel_size=(0.1, 0.1, 0.2),
@@ -67,13 +72,22 @@ def benchmark(detector: Detector, points: Array, repeats: int) -> dict[str, Any]
     """Detection alone and with covariance take turns, so that both see the same machine."""
     times: dict[str, list[float]] = defaultdict(list)
 
+    def find(points: Tensor, threshold: float | Tensor, shapes: Shapes) -> dict[str, Tensor]:
+        seen = detector.engine(points, threshold, shapes=shapes)
+        return {"boxes": seen.joined("boxes")} if seen else {}
+
+    replay = detector.replay and Replay(find, detector.model.device)
+
     def detect_only(passes: int) -> float:
         start = time.perf_counter()
         for _ in range(passes):
-            if seen := detector.forward(points):
-                seen.joined("boxes").cpu()
+            if replay:
+                replay(points, detector.score_threshold)
+            else:
+                on_host(find(torch.from_numpy(points), detector.score_threshold, EXACT))
         return 1e3 * (time.perf_counter() - start)
 
+    detect_only(1)
     detections = detector.in_model_frame(points)
     for _ in range(repeats):
         times["detection alone"].append(detect_only(1))
@@ -96,4 +110,5 @@ def benchmark(detector: Detector, points: Array, repeats: int) -> dict[str, Any]
         "cost_over_detection": total / summary["detection alone"]["p50"],
         "speed_over_eleven_passes": summary["eleven full passes"]["p50"] / total,
         "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "work": floors(detector, points),
     }

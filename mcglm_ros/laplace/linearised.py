@@ -23,13 +23,13 @@ from mcglm_ros.laplace.jacobians import head_jacobians
 from mcglm_ros.laplace.trunk import as_weight, differentiable_pass, input_rows, neck_tangents, output_rows
 
 TANGENT_BATCH = 10
-CPU_BOX_BATCH, GPU_BOX_BATCH = 32, 512  # on a CPU, a batch's gradients should stay in cache
+CPU_BOX_BATCH, GPU_BOX_BATCH = 64, 512  # on a CPU, a batch's gradients should stay in cache
 
 
 def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: Tensor | Winograd, shapes: Shapes) -> Tensor:
     """r_p . r_q over the square round each cell, [n, square, square]. A matrix's last row is the bias's."""
     if isinstance(root, Winograd):  # one tile a box
-        r = root.tiles(read(feature_map, around(cells, feature_map, radius + 1).T)).add_(root.bias).transpose(0, 1)
+        r = root.tiles(read(feature_map, around(cells, feature_map, radius + 1))).add_(root.bias)
     else:
         sites, inverse = shapes.distinct(around(cells, feature_map, radius))
         r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])

@@ -1,6 +1,7 @@
 """CenterPoint's loss on a batch of crops."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,9 +21,9 @@ CACHED_CELLS = 5120  # of a map; so many at a time keep a conv's intermediates i
 
 def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
     stride, features, cells = model.config.head_stride, [], []
-    side = crops[0].side * stride
+    side, config = crops[0].side * stride, replace(model.config, sampled_points=0)  # a crop is thinned already
     for index, crop in enumerate(crops):
-        voxels = voxelize(torch.from_numpy(crop.points).to(model.device), model.config)
+        voxels = voxelize(torch.from_numpy(crop.points).to(model.device), config)
         if len(voxels.coords):
             x, y = (voxels.coords[:, axis] - crop.corner[axis] * stride for axis in (0, 1))
             inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)

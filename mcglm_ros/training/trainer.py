@@ -29,6 +29,7 @@ SMALL_MODEL = ModelConfig(
     point_range=(-51.2, -51.2, -4.0, 51.2, 51.2, 3.0),
     voxel_size=(0.4, 0.4, 7.0),
     max_points=0,
+    sampled_points=24,
     max_cells=0,
     pillar_widths=(24, 32),
     block_widths=(48, 64, 128),
