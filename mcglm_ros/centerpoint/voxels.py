@@ -62,4 +62,4 @@ def voxelize(points: Tensor, config: ModelConfig, shapes: Shapes = EXACT) -> Vox
         ranks = (ranks * (counts / kept.clamp(min=1)).index_select(0, owner)).long()
     order = order.index_select(0, ranks.add_(starts.index_select(0, owner)).clamp_(0, len(order) - 1))
     coords = torch.stack([cells % nx, cells // nx % ny, cells // (nx * ny)], dim=1).long()
-    return Voxels(points.index_select(0, order), owner, coords, kept, occupied, shapes)
+    return Voxels(points.contiguous().index_select(0, order), owner, coords, kept, occupied, shapes)

@@ -23,16 +23,34 @@ from mcglm_ros.laplace.jacobians import head_jacobians
 from mcglm_ros.laplace.trunk import as_weight, differentiable_pass, input_rows, neck_tangents, output_rows
 
 TANGENT_BATCH = 10
+ROOT_BLOCKS = 3
 CPU_BOX_BATCH, GPU_BOX_BATCH = 64, 512  # on a CPU, a batch's gradients should stay in cache
 
 
-def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: Tensor | Winograd, shapes: Shapes) -> Tensor:
-    """r_p . r_q over the square round each cell, [n, square, square]. A matrix's last row is the bias's."""
+class _Root:
+    """An upper triangular L_A [..., inputs + 1, inputs + 1], in blocks of columns that leave out most of its zeros."""
+
+    def __init__(self, root: Tensor) -> None:
+        self.blocks, end = [], 0
+        for columns in root.tensor_split(ROOT_BLOCKS, dim=-1):
+            end = min(end + columns.shape[-1], root.shape[-1] - 1)
+            self.blocks.append(columns[..., :end, :].contiguous())
+        self.bias = root[..., -1:, -1:].clone()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """L_A^T a for each row, where a is the row and then a one."""
+        r = torch.cat([rows[..., : block.shape[-2]] @ block for block in self.blocks], dim=-1)
+        r[..., -1:] += self.bias
+        return r
+
+
+def _kernel(feature_map: Tensor, cells: Tensor, radius: int, root: _Root | Winograd, shapes: Shapes) -> Tensor:
+    """r_p . r_q over the square round each cell, [n, square, square]."""
     if isinstance(root, Winograd):  # one tile a box
         r = root.tiles(read(feature_map, around(cells, feature_map, radius + 1))).add_(root.bias)
     else:
         sites, inverse = shapes.distinct(around(cells, feature_map, radius))
-        r = torch.addmm(root[-1], conv_inputs(feature_map, sites), root[:-1])
+        r = root(conv_inputs(feature_map, sites))
         r = r.index_select(0, inverse.flatten()).view(*inverse.shape, -1)
     return r @ r.mT
 
@@ -55,9 +73,9 @@ class Linearised:
             return tensor.to(model.shared.weight).contiguous()
 
         shared = layers["shared"]
-        self.shared_a: Tensor | Winograd
+        self.shared_a: _Root | Winograd
         if k is None or k * shared.outputs >= shared.inputs:
-            self.shared_a = ready(shared.root_a)
+            self.shared_a = _Root(ready(shared.root_a))
         else:
             draws = ready(shared.input_draws(k, generator) / (k * shared.outputs) ** 0.5)
             self.shared_a = Winograd(as_weight(model.shared, draws[:-1].T), draws[-1], tile=5)
@@ -67,9 +85,8 @@ class Linearised:
             hidden, outs = layers[f"tasks.{t}.hidden"], [layers[f"tasks.{t}.out.{b}"] for b in range(task.branches)]
             out_g = torch.block_diag(*(out.root_g[0] @ out.root_g[0].T for out in outs))
             hidden_g = hidden.root_g[list(model.config.branch_of_output)]
-            self.tasks.append(
-                tuple(map(ready, (hidden.root_a, hidden_g, torch.stack([out.root_a for out in outs]), out_g)))
-            )
+            out_a = _Root(ready(torch.stack([out.root_a for out in outs])))
+            self.tasks.append((_Root(ready(hidden.root_a)), ready(hidden_g), out_a, ready(out_g)))
 
         self.trunk = {name: layer for name, layer in model.trunk_layers().items() if name in layers}
         if k is None:
@@ -95,7 +112,7 @@ class Linearised:
                 through_hidden, through_shared = head_jacobians(task, seen.shared, cells, features)
                 shared = _contract(kernels[done : (done := done + len(cells))], through_shared, self.shared_g)
                 hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a, shapes), through_hidden, hidden_g)
-                r = torch.baddbmm(out_a[:, -1:], features.permute(2, 0, 1, 3).flatten(2), out_a[:, :-1])
+                r = out_a(features.permute(2, 0, 1, 3).flatten(2))
                 parts.append(
                     shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g
                 )
