@@ -1,10 +1,12 @@
 """Reading the nuScenes v1.0 layout: LIDAR_TOP sweeps, poses and labels."""
 
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,6 +61,23 @@ class Annotation(NamedTuple):
     attributes: list[str]
 
 
+_SCAN_COLUMNS = itemgetter(
+    "timestamp", "filename", "sample_token", "is_key_frame", "calibrated_sensor_token", "ego_pose_token"
+)
+_ANNOTATION_COLUMNS = itemgetter(
+    "sample_token",
+    "instance_token",
+    "translation",
+    "size",
+    "rotation",
+    "num_lidar_pts",
+    "prev",
+    "next",
+    "num_radar_pts",
+    "attribute_tokens",
+)
+
+
 class Scene(NamedTuple):
     name: str
     log: str
@@ -103,10 +122,7 @@ class NuScenes:
         self._samples = {row["token"]: (row["scene_token"], row["timestamp"]) for row in self._table("sample")}
 
         def lidar_scan(row: dict[str, Any]) -> Scan | None:
-            if row["calibrated_sensor_token"] not in self._mounts:
-                return None
-            names = "timestamp", "filename", "sample_token", "is_key_frame", "calibrated_sensor_token", "ego_pose_token"
-            return Scan(*(row[name] for name in names))
+            return Scan(*_SCAN_COLUMNS(row)) if row["calibrated_sensor_token"] in self._mounts else None
 
         for scan in sorted(self._table("sample_data", lidar_scan)):
             every[self._samples[scan.sample][0]].scans.append(scan)
@@ -117,21 +133,25 @@ class NuScenes:
         self.scenes = [s for s in every.values() if (not scenes or named(s, scenes)) and not named(s, exclude)]
         self.keyframes = [(s, index) for s in self.scenes for index, scan in enumerate(s.scans) if scan.is_keyframe]
         used = {scan.ego_pose for scene in self.scenes for scan in scene.scans}
-        self._ego_poses = dict(
-            self._table(
-                "ego_pose", lambda r: (r["token"], (r["translation"], r["rotation"])) if r["token"] in used else None
-            )
-        )
 
-    def _table(self, name: str, keep: Callable[[dict[str, Any]], Any] | None = None) -> list[Any]:
-        """`keep` shrinks or drops each row as it is parsed: trainval's tables hold millions of camera and radar
-        rows.
-        """
+        def used_pose(row: dict[str, Any]) -> tuple[str, list[float]] | None:
+            return (row["token"], [*map(float, row["translation"] + row["rotation"])]) if row["token"] in used else None
+
+        self._ego_poses = dict(self._table("ego_pose", used_pose, parse_float=str))
+
+    def _table(
+        self, name: str, keep: Callable[[dict[str, Any]], Any] | None = None, parse_float: type = float
+    ) -> list[Any]:
+        """`keep` shrinks or drops each row as it is parsed: trainval has millions of camera and radar rows."""
         path = self.tables / f"{name}.json"
+        gc.disable()  # its passes over the growing table would take as long as the parsing
         try:
-            return [row for row in json.loads(path.read_text("utf-8-sig"), object_hook=keep) if row is not None]
+            rows = json.loads(path.read_text("utf-8-sig"), object_hook=keep, parse_float=parse_float)
+            return [row for row in rows if row is not None]
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"cannot read the nuScenes table {path}: {error!r}") from error
+        finally:
+            gc.enable()
 
     def __len__(self) -> int:
         return len(self.keyframes)
@@ -143,7 +163,8 @@ class NuScenes:
         return self._mounts[scan.calibration]
 
     def ego_pose(self, scan: Scan) -> Array:
-        return pose_from_quaternion(*self._ego_poses[scan.ego_pose])
+        values = self._ego_poses[scan.ego_pose]
+        return pose_from_quaternion(values[:3], values[3:])
 
     def pose(self, scan: Scan) -> Array:
         return self.ego_pose(scan) @ self.mount(scan)
@@ -173,19 +194,7 @@ class NuScenes:
 
     @cached_property
     def _annotations(self) -> tuple[dict[str, Annotation], dict[str, list[Annotation]], dict[str, str]]:
-        names = (
-            "sample_token",
-            "instance_token",
-            "translation",
-            "size",
-            "rotation",
-            "num_lidar_pts",
-            "prev",
-            "next",
-            "num_radar_pts",
-            "attribute_tokens",
-        )
-        by_token = dict(self._table("sample_annotation", lambda r: (r["token"], Annotation(*(r[n] for n in names)))))
+        by_token = dict(self._table("sample_annotation", lambda r: (r["token"], Annotation(*_ANNOTATION_COLUMNS(r)))))
         by_sample = defaultdict(list)
         for annotation in by_token.values():
             by_sample[annotation.sample].append(annotation)
