@@ -37,9 +37,7 @@ def stated_mount(height_m: float, roll_deg: float, pitch_deg: float, yaw_deg: fl
 
 
 def ground_error_m(points: Array, config: ModelConfig) -> float:
-    """How far above its trained place the nearby ground is, for a cloud in the model's frame; zero if too little
-    shows.
-    """
+    """How far above its trained place the nearby ground is, in the model's frame; zero if too little shows."""
     sample = points[:: len(points) // 2000 + 1]
     z = sample[np.abs(np.hypot(sample[:, 0], sample[:, 1]) - 9) < 6, 2]
     if len(z) < 100 or config.sensor_height_m is None:

@@ -30,9 +30,9 @@ class Replay:
             torch.cuda.synchronize(device)  # the weights were sent on that one
 
     def _reserve(self, points: int) -> None:
-        self._points = torch.empty(points, 5, device=self.device)
-        self._sent = torch.empty(points, 5, pin_memory=self._points.is_cuda)
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._sent = torch.empty(points, 5, pin_memory=self._threshold.is_cuda)
+        self._points = torch.empty(points, 5, device=self.device)
 
     def packed(self, points: Tensor, threshold: Tensor) -> Tensor:
         """Every result in one flat float64 tensor. This is what the graph holds."""

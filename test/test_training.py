@@ -69,8 +69,14 @@ def test_a_dense_sensors_view_is_resampled_to_a_sparser_ones():
         Lidar(beams, 0).sweep(world, 0, pose_from_euler((0, 0, 2.8)), np.random.default_rng(0), ground=False)[0]
         for beams in (64, 32)
     )
-    assert len(dense) > 4 * len(sparse)
-    assert len(Lidar(32).resampled(dense, 0)) == pytest.approx(len(sparse), rel=0.15)
+
+    def between_the_edges(points):
+        return np.count_nonzero(
+            np.abs(np.degrees(np.arcsin(points[:, 2] / np.linalg.norm(points[:, :3], axis=1))) + 4.7) < 2.7
+        )
+
+    assert between_the_edges(dense) > 4 * between_the_edges(sparse)
+    assert between_the_edges(Lidar(32).resampled(dense, 0)) == pytest.approx(between_the_edges(sparse), rel=0.03)
 
 
 def test_people_in_a_background_get_a_box_and_vehicles_are_removed(tmp_path):

@@ -212,9 +212,7 @@ class NuScenes:
         return np.array(names, str), np.array([a.radar_count for a in annotations], int)
 
     def labels(self, scan: Scan, world: bool = False) -> Labels:
-        """A keyframe's labels in its sensor frame or the world's. Categories outside the ten classes keep their
-        names.
-        """
+        """A keyframe's labels in its sensor frame or the world's. Other categories keep their own names."""
         by_token, by_sample, class_of_instance = self._annotations
         annotations, to_sensor = by_sample[scan.sample], np.eye(4) if world else np.linalg.inv(self.pose(scan))
         boxes = np.full((len(annotations), 9), np.nan)

@@ -8,8 +8,7 @@ from mcglm_ros.centerpoint.sites import around, as_matrix, read
 
 
 def head_jacobians(task: Task, shared: Tensor, cells: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-    """With respect to each output's own branch [outputs, n, 9, width], and to the shared conv [outputs, n, 25,
-    channels].
+    """For each output's own branch [outputs, n, 9, width], and for the shared conv [outputs, n, 25, channels].
 
     Cells beyond the map's edge hold zero, so they get no gradient, like a dead ReLU.
     """

@@ -14,9 +14,7 @@ QUEUE_DEPTH = 100  # Fast DDS may repair a lost cloud only after 3 s, and then d
 
 
 class CloudSubscription:
-    """Best effort loses many large clouds from a reliable publisher, and reliable hears nothing from a best-effort
-    one.
-    """
+    """Best effort loses many large clouds from a reliable publisher; reliable hears no best-effort one."""
 
     def __init__(self, node: Node, topic: str, callback: Callable[[PointCloud2], None]) -> None:
         self._node, self._name, self._callback = node, topic, callback

@@ -11,9 +11,7 @@ class NewestWorker(Generic[T]):
     def __init__(
         self, work: Callable[[T], None], on_error: Callable[[Exception], None], prepare: Callable[[], None]
     ) -> None:
-        """`prepare` runs first, on the same thread: thread pools and GPU handles belong to the thread that made
-        them.
-        """
+        """`prepare` runs first, on the same thread: thread pools and GPU handles belong to their maker."""
         self._work, self._on_error, self._prepare = work, on_error, prepare
         self._wake, self._stopping = threading.Condition(), False
         self._job: T | None = None

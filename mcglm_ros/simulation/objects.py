@@ -296,9 +296,7 @@ def make(name: str, rng: Random, moving: bool) -> Model:
 
 
 def reshaped(model: Model, rng: Random) -> Model:
-    """The same size of object with its parts swapped for other solids, and a load on top: unlike anything in
-    training.
-    """
+    """The same size of object with other solids for parts and a load on top: unlike anything in training."""
     length, width, height = model.size
     parts: list[Part] = [
         (rng.choice([Shape.BALL, Shape.CONE, Shape.WHEEL, Shape.BOX]), *row[1:]) for row in model.parts

@@ -45,9 +45,7 @@ def _foreign_names(path: Path) -> list[str]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """PyTorch's restricted unpickler does the reading; every name that it would refuse is bound to an inert stand-
-    in.
-    """
+    """Through PyTorch's restricted unpickler, with an inert stand-in for every name that it would refuse."""
     try:
         stand_ins: list[Any] = [
             (_Opaque if name.startswith("numpy.") else _Mapping, name) for name in _foreign_names(path)
