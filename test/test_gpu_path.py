@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mcglm_ros import Detector, replay
-from mcglm_ros.centerpoint import shapes, voxels
+from mcglm_ros.centerpoint import shapes, sites, voxels
 from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.evaluation.benchmark import seeded_model, threshold_for
 from mcglm_ros.fitting import FitSettings, fit_factors
@@ -126,7 +126,8 @@ def test_every_tensor_stays_on_the_device(small, request):
     model = copy.deepcopy(small.model).to("meta")
     detector.engine, detector.propagate = Engine(model), make_method(small.method, model, posterior, small.k)
     graph.work = detector.on_device
-    request.addfinalizer(shapes._constant.cache_clear)
+    for cache in (shapes._constant, sites._bordered):
+        request.addfinalizer(cache.cache_clear)
     with FakeTensorMode(allow_non_fake_inputs=True):
         inputs = torch.empty(50_000, 5, device="meta"), torch.empty((), device="meta")
         graph.packed(*inputs)

@@ -3,18 +3,27 @@
 A cell is its index in the flattened [batch, y, x] map. -1 stands for a cell beyond the edge, which reads as zero.
 """
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
 
+@lru_cache(32)
+def _bordered(batch: int, height: int, width: int, radius: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells with a border of -1, where each cell is among them, and the steps from there over a square."""
+    cells = torch.arange(batch * height * width, device=device).view(batch, height, width)
+    bordered = torch.nn.functional.pad(cells, (radius, radius, radius, radius, 0, 1), value=-1)
+    places = torch.arange(bordered.numel(), device=device).view_as(bordered)[:, radius:-radius, radius:-radius]
+    steps = torch.arange(-radius, radius + 1, device=device)
+    # Cell -1 has the last place, which lies in the added map of nothing but -1.
+    return bordered.flatten(), places.flatten(), (steps[:, None] * bordered.shape[2] + steps).flatten()
+
+
 def around(cells: Tensor, feature_map: Tensor, radius: int = 1) -> Tensor:
     """[..., (2 radius + 1)^2] the square of cells round each one, row by row."""
-    height, width = feature_map.shape[-2:]
-    steps = torch.arange(-radius, radius + 1, device=cells.device)
-    y, x = (cells // width % height)[..., None] + steps, (cells % width)[..., None] + steps
-    rows, columns = (cells[..., None] >= 0) & (y >= 0) & (y < height), (x >= 0) & (x < width)
-    square = cells[..., None, None] + (steps[:, None] * width + steps)
-    return torch.where(rows[..., None] & columns[..., None, :], square, -1).flatten(-2)
+    bordered, places, steps = _bordered(len(feature_map), *feature_map.shape[2:], radius, cells.device)
+    return bordered.take(places.take(cells)[..., None] + steps)
 
 
 def read(feature_map: Tensor, cells: Tensor) -> Tensor:
