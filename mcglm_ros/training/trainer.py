@@ -38,6 +38,7 @@ SMALL_MODEL = ModelConfig(
     neck_scales=(1, 2, 4),
     shared_width=48,
     branch_width=32,
+    score_threshold=0.2,
     max_candidates=1500,
     best_class_only=True,
     nms_distance_m=(0.4,),
