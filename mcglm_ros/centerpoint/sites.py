@@ -3,13 +3,13 @@
 A cell is its index in the flattened [batch, y, x] map. -1 stands for a cell beyond the edge, which reads as zero.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import torch
 from torch import Tensor
 
 
-@lru_cache(32)
+@cache  # never evicted: a CUDA graph holds these addresses
 def _bordered(batch: int, height: int, width: int, radius: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The cells with a border of -1, where each cell is among them, and the steps from there over a square."""
     cells = torch.arange(batch * height * width, device=device).view(batch, height, width)

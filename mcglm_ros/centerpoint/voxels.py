@@ -14,7 +14,7 @@ USUAL_CELLS = 40_000
 
 @dataclass(frozen=True)
 class Voxels:
-    """With fixed shapes, cells that hold no point come last, at a z above the grid, and so do points of no cell."""
+    """With fixed shapes both end in padding: cells with no points and a z above the grid, and points of no cell."""
 
     points: Tensor  # [n, 5], grouped by cell and in input order within one
     owner: Tensor  # [n] the cell of each point, ascending
