@@ -35,6 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_input_options(parser)
 
 
+def _print_table(title: str, columns: tuple[str, ...], rows: dict[str, dict[str, float]]) -> None:
+    print(f"{title:22}" + "".join(f"{column:>10}" for column in columns))
+    for name, row in rows.items():
+        print(f"{name:22}" + "".join(f"{value:10.1f}" for value in row.values()))
+
+
 def run(args: Namespace) -> None:
     from collections import deque
     from dataclasses import replace
@@ -75,12 +81,8 @@ def run(args: Namespace) -> None:
     print(
         "{points:,} points, {boxes} boxes, {method} with k = {k}, on {device} with {threads} threads".format(**result)
     )
-    print(f"{'ms':22}{'p50':>10}{'p90':>10}{'p99':>10}")
-    for name, row in result["times_ms"].items():
-        print(f"{name:22}" + "".join(f"{value:10.1f}" for value in row.values()))
-    print(f"{'work':22}{'GFLOP':>10}{'MB made':>10}{'floor ms':>10}")
-    for name, row in result["work"].items():
-        print(f"{name:22}" + "".join(f"{value:10.1f}" for value in row.values()))
+    _print_table("ms", ("p50", "p90", "p99"), result["times_ms"])
+    _print_table("work", ("GFLOP", "MB made", "floor ms"), result["work"])
     print(
         (
             "with covariance: {cost_over_detection:.2f} x detection alone, "

@@ -71,8 +71,9 @@ def _run_detector(
     if factors:
         quick = METHODS if factors.depth == "head" else ()
         others = [name for name in (quick if args.compare is None else args.compare) if name not in methods]
-        posterior = factors.posterior()
-        methods |= {name: make_method(name, detector.model, posterior, max(args.k, 2)) for name in others}
+        if others:
+            posterior = factors.posterior()
+            methods |= {name: make_method(name, detector.model, posterior, max(args.k, 2)) for name in others}
     if args.ensemble:
         methods["ensemble"] = Ensemble(
             detector.model, [load_model(name, args.model_config, args.convention) for name in args.ensemble]
