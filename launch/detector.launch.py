@@ -29,7 +29,7 @@ PARAMETERS = {
 }
 CONFIG = Path(get_package_share_directory("mcglm_ros")) / "config"
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-DISCOVERY_S = "3"  # the player waits this long, or DDS loses its first clouds
+DISCOVERY_S = "4"  # or DDS loses the first clouds; Fast DDS repeats a missed announcement after 3 s
 OTHERS = {
     "params_file": "a YAML file of parameters; config/detector.yaml lists them",
     "namespace": "of the node",
