@@ -49,7 +49,9 @@ def save_factors(factors: Factors, path: Path) -> None:
 def load_factors(path: Path, model: CenterPoint) -> Factors:
     header, tensors = read_tensors(path, "factor")
     if header.get("weights_hash") != weights_hash(model):
-        raise InputError(f"{path} was fitted for other weights; run `mcglm fit` with this model")
+        raise InputError(
+            f"{path} was fitted for other weights; name the model that it belongs to, or run `mcglm fit` with this one"
+        )
     layers = {}
     for name in layers_at_depth(model, header["depth"]):
         packed = tensors[f"{name}.a"]
