@@ -12,6 +12,7 @@ from mcglm_ros.calibration.evidence import Evidence, measure, on_host
 from mcglm_ros.calibration.matched import Matched
 from mcglm_ros.calibration.residuals import match
 from mcglm_ros.data.frame import Frame, Labels
+from mcglm_ros.devices import full_precision
 from mcglm_ros.errors import InputError
 from mcglm_ros.geometry import Array, transform_points
 from mcglm_ros.laplace.methods import Method, checked
@@ -72,7 +73,8 @@ def collect(
             )
             for name, method in methods.items():
                 start = time.perf_counter()
-                covariances = method(seen).cpu().numpy() if method else np.zeros((len(tables[-1]), 9, 9))
+                with full_precision():
+                    covariances = method(seen).cpu().numpy() if method else np.zeros((len(tables[-1]), 9, 9))
                 epistemic[name].append(checked(covariances).astype(np.float32))
                 times[name].append(time.perf_counter() - start)
     if not any(table.hit.any() for table in tables):
