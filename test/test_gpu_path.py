@@ -40,6 +40,7 @@ VOXEL = replace(
 CASES = {
     "pillar": (PILLAR, "head", "mcglm"),
     "uncapped, rotated NMS": (UNCAPPED, "head", "exact"),
+    "slices": (replace(UNCAPPED, slices=4), "head", "mcglm"),
     "voxel": (VOXEL, "head", "mcglm"),
     "deep Fisher": (PILLAR, "backbone", "mcglm"),
     "finite differences": (PILLAR, "head", "finite-difference"),

@@ -12,6 +12,7 @@ from support import TINY, cells_in_input_order
 from torch.nn.functional import conv3d
 
 from mcglm_ros import Detector
+from mcglm_ros.centerpoint import slices
 from mcglm_ros.centerpoint.engine import Engine
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.nms import suppress
@@ -38,6 +39,28 @@ def test_the_pillar_encoder_equals_the_padded_one(cloud, widths, limits):
             pooled = x.max(dim=0).values
             x = torch.cat([x, pooled.expand_as(x)], dim=1)
         expected[:, cell[1], cell[0]] = pooled
+    torch.testing.assert_close(
+        model.canvas(voxelize(torch.from_numpy(cloud), config))[0], expected, atol=1e-4, rtol=1e-4
+    )
+
+
+@torch.no_grad()
+def test_the_slice_encoder_equals_a_loop_over_pillars_and_slices(cloud):
+    torch.manual_seed(0)
+    config = replace(TINY, pillar_widths=(8, 6), slices=3, slice_range=(-2.0, 1.0), max_points=0)
+    model, expected, probes = CenterPoint(config), torch.zeros(6, 32, 32), np.array(slices.PROBES)
+    for (x, y, _), rows in cells_in_input_order(cloud, config).items():
+        rows, corner, table = rows.double().numpy(), np.array([x, y]) * 0.8 - 12.8, np.zeros((4, len(probes)))
+        for index, (low, high) in enumerate([(-np.inf, -1), (-1, 0), (0, np.inf)]):
+            if len(own := rows[(low <= rows[:, 2]) & (rows[:, 2] < high)]):
+                local = np.column_stack(
+                    [(own[:, :2] - corner) / 0.8, own[:, 2] + 2 - index, own[:, 3:], [1] * len(own)]
+                )
+                table[index] = (local @ probes.T).max(axis=0).clip(-3, 3)
+        distance = np.hypot(*(corner + 0.4))
+        table[3, :4] = *(corner + 0.4) / distance, distance / 25, np.log(min(len(rows), 16))
+        features = torch.tensor(table).float().view(1, -1, 1, 1)
+        expected[:, y, x] = torch.nn.Sequential(*model.encoder.layers)(features).flatten()
     torch.testing.assert_close(
         model.canvas(voxelize(torch.from_numpy(cloud), config))[0], expected, atol=1e-4, rtol=1e-4
     )

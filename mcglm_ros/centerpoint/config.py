@@ -37,6 +37,8 @@ class ModelConfig:
     max_cells: int = 40000  # occupied pillars or voxels; 0 is no limit
 
     pillar_widths: tuple[int, ...] = (64,)  # empty for a voxel model
+    slices: int = 0  # of a pillar, for the slice encoder; 0 is the frameworks' encoder
+    slice_range: tuple[float, ...] = (-2.9, 1.3)  # the heights that they share; the end slices take all beyond
     sparse_widths: tuple[int, ...] = ()  # the sparse encoder's four stages and its output
     block_widths: tuple[int, ...] = (64, 128, 256)
     block_depths: tuple[int, ...] = (3, 5, 5)  # convs after the strided one
@@ -61,6 +63,8 @@ class ModelConfig:
             raise InputError(f"point range {self.point_range} and voxel size {self.voxel_size} do not make a grid")
         if self.grid[0] * self.grid[1] > MAX_GRID_CELLS:
             raise InputError(f"a grid of {self.grid[0]} x {self.grid[1]} cells is past the limit of 4096 x 4096")
+        if self.slices < 0 or len(self.slice_range) != 2 or self.slice_range[0] >= self.slice_range[1]:
+            raise InputError(f"the heights {self.slice_range} cannot be cut into {self.slices} slices")
         if len(self.min_heading_norms) not in (0, len(self.classes)):
             raise InputError(f"{len(self.min_heading_norms)} heading thresholds for {len(self.classes)} classes")
         if len(self.nms_distance_m) not in (0, len(self.tasks)):

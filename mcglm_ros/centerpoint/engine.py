@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from mcglm_ros.centerpoint.decode import TaskBoxes, find_boxes
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
-from mcglm_ros.centerpoint.pillars import PillarEncoder
 from mcglm_ros.centerpoint.shapes import EXACT, Shapes
 from mcglm_ros.centerpoint.sparse import Sites, convolve_sites
 from mcglm_ros.centerpoint.voxels import Voxels, voxelize
@@ -51,7 +50,7 @@ class Engine:
         self._heat_bias = torch.cat([task.heat.get_parameter("bias") for task in tasks])
 
         cpu, (nx, ny, _) = model.device.type == "cpu", model.config.grid
-        self._sparse_entry = cpu and isinstance(model.encoder, PillarEncoder) and nx * ny >= SPARSE_ENTRY_MIN_CELLS
+        self._sparse_entry = cpu and not model.config.sparse_widths and nx * ny >= SPARSE_ENTRY_MIN_CELLS
         self._winograd = {
             layer: Winograd(layer.weight, layer.bias, tile=4)
             for layer in (*model.trunk_layers().values(), model.shared, heat)

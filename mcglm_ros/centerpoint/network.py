@@ -9,6 +9,7 @@ from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.head import Task
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.pillars import PillarEncoder
+from mcglm_ros.centerpoint.slices import SliceEncoder
 from mcglm_ros.centerpoint.sparse import SparseEncoder
 from mcglm_ros.centerpoint.voxels import Voxels
 
@@ -28,7 +29,9 @@ class CenterPoint(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.encoder = SparseEncoder(config) if config.sparse_widths else PillarEncoder(config)
+        self.encoder = (SparseEncoder if config.sparse_widths else SliceEncoder if config.slices else PillarEncoder)(
+            config
+        )
         channels = self.encoder.channels if isinstance(self.encoder, SparseEncoder) else config.pillar_widths[-1]
         self.block_layers: list[list[Layer]] = []
         for width, depth, stride in zip(config.block_widths, config.block_depths, config.block_strides):

@@ -61,8 +61,8 @@ class Winograd:
     def __init__(self, weight: Tensor, bias: Tensor, tile: int) -> None:
         inputs, filters, outputs = (matrix.to(weight.device) for matrix in _transforms(tile))
         self.tile, self.bias, self.inputs, self.outputs = tile, bias, inputs.to(weight), outputs.to(weight)
-        taps = weight.double().permute(2, 3, 1, 0).reshape(9, -1)
-        self.weight = (filters @ taps).to(weight).view(len(filters), -1, len(weight))
+        taps = (weight if weight.requires_grad else weight.double()).permute(2, 3, 1, 0).reshape(9, -1)
+        self.weight = (filters.to(taps) @ taps).to(weight).view(len(filters), -1, len(weight))
 
     def tiles(self, patches: Tensor) -> Tensor:
         """[n, tile^2, out] without the bias, from patches [n, (tile + 2)^2, in]."""
