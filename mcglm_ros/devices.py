@@ -40,6 +40,13 @@ class Group:
             distributed.all_reduce(tensor)
         return tensor
 
+    def add_up_all(self, tensors: list[Tensor]) -> None:
+        """In place, and in one exchange."""
+        if self.size > 1:
+            sums = self.add_up(torch.cat([tensor.flatten() for tensor in tensors]))
+            for tensor, total in zip(tensors, sums.split([tensor.numel() for tensor in tensors])):
+                tensor.copy_(total.view(tensor.shape))
+
 
 ALONE = Group()
 

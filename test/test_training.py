@@ -15,13 +15,17 @@ from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.data.nuscenes import NuScenes
 from mcglm_ros.geometry import points_in_boxes, pose_from_euler
 from mcglm_ros.simulation import objects
+from mcglm_ros.simulation.drive import Drive
 from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.simulation.parts import Shape, Surface, slab
 from mcglm_ros.simulation.terrain import FLAT
 from mcglm_ros.simulation.world import Body, World
 from mcglm_ros.training import recipe, trainer
 from mcglm_ros.training.backgrounds import read_background
+from mcglm_ros.training.bank import UPRIGHT, ObjectBank
 from mcglm_ros.training.batches import Batches
+from mcglm_ros.training.crops import make_crop
+from mcglm_ros.training.example import Example
 from mcglm_ros.training.loss import detection_loss
 from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes
@@ -50,7 +54,8 @@ def test_targets_decode_to_boxes_that_hold_points(drives, step):
     for crop in Batches(config, RealScenes([NuScenes(drives)], [], config), Recipe(20, 6, 0, 0.5, 0))[step]:
         cells = (crop.cells // crop.side + crop.corner[1]) * 128 + crop.cells % crop.side + crop.corner[0]
         boxes = decode(torch.from_numpy(crop.targets), torch.from_numpy(cells), 128, config).numpy()
-        assert crop.weights.sum() == pytest.approx((crop.heat == 1).sum(), abs=1.01)
+        assert crop.weights.sum() == pytest.approx(crop.peaks.sum(), abs=1e-4)
+        assert (crop.heat.reshape(10, -1)[crop.classes, crop.cells][crop.peaks > 0] == 1).all()
         assert sum(len(inside) > 0 for inside in points_in_boxes(crop.points, boxes, 0.2)) >= 0.85 * len(boxes)
 
 
@@ -77,6 +82,41 @@ def test_a_dense_sensors_view_is_resampled_to_a_sparser_ones():
 
     assert between_the_edges(dense) > 4 * between_the_edges(sparse)
     assert between_the_edges(Lidar(32).resampled(dense, 0)) == pytest.approx(between_the_edges(sparse), rel=0.03)
+
+
+@pytest.mark.parametrize("beams", [16, 32, 64, 128])
+def test_a_sensors_pattern_is_read_from_its_sweep(beams):
+    lidar = Lidar(beams)
+    found = Lidar.like(Drive("tests", 1, lidar).sweep(0)[0])
+    assert found.columns == pytest.approx(lidar.columns, rel=0.01)
+    assert np.diff(found.elevations).mean() == pytest.approx(np.diff(lidar.elevations).mean(), rel=0.05)
+    assert found.elevations[-1] == pytest.approx(lidar.elevations[-1], abs=0.01)
+
+
+@pytest.mark.parametrize(("count", "weight"), [(40, 1), (8, 0.5), (2, 0)])
+def test_an_object_counts_by_how_well_it_is_seen(count, weight):
+    box = np.array([[10.0, 0, -1, 4, 2, 1.6, 0, 0, 0]])
+    scene = Example(np.float32([[10, 0, -1, 20, 0]] * count), box, np.array(["car"]), np.array([count]))
+    crop = make_crop(scene, 32, trainer.SMALL_MODEL, Random(0))
+    assert crop.peaks.sum() == weight
+    # Where nothing is taught, no other class is punished either.
+    assert (crop.heat[1:].max() > 0.8) == (weight == 0)
+
+
+def test_posts_are_cut_out_as_scenery_and_walls_and_people_are_not_among_them():
+    def column(x, y):
+        return np.linspace((x, y, -1.8), (x, y, 0), 40)
+
+    road = np.stack(np.meshgrid(np.arange(5, 20, 0.3), np.arange(-8, 8, 0.3), [-1.8]), axis=-1).reshape(-1, 3)
+    wall = [column(16, y) for y in np.arange(-4, 4, 0.1)]
+    points = np.pad(np.vstack([road, column(10, 3), column(10, -3), *wall]), ((0, 0), (0, 2))).astype("f4")
+    person, bank = np.array([[10, -3, -0.9, 0.7, 0.7, 1.8, 0, 0, 0]]), ObjectBank()
+    bank.add(
+        Example(points, person, np.array(["pedestrian"]), np.array([40])), np.arange(1), NUSCENES_CLASSES, Random(0)
+    )
+    ((post,),) = bank.objects[UPRIGHT].values()
+    np.testing.assert_allclose(post.points[:, :2], np.broadcast_to((10, 3), (len(post.points), 2)))
+    assert len(bank.objects["pedestrian"]) == 1
 
 
 def test_people_in_a_background_get_a_box_and_vehicles_are_removed(tmp_path):

@@ -19,12 +19,18 @@ class Drive:
     """The sensor is mounted as nuScenes' is: x to the right, y forward."""
 
     def __init__(
-        self, seed: str, duration_s: float, lidar: Lidar, height_m: float = 1.84, novel_shapes: bool = False
+        self,
+        seed: str,
+        duration_s: float,
+        lidar: Lidar,
+        height_m: float = 1.84,
+        novel_shapes: bool = False,
+        evenness: float = 0.0,
     ) -> None:
         rng = Random(seed)
         self.lidar, self.speed = lidar, 0.0 if rng.random() < 0.2 else rng.uniform(2, 13)
         self.mount = pose_from_euler((0.94, 0, height_m), rng.gauss(0, 0.008), rng.gauss(0, 0.008), -math.pi / 2)
-        self.world = Street(rng, self.speed, duration_s, novel_shapes).build()
+        self.world = Street(rng, self.speed, duration_s, novel_shapes, evenness).build()
         self._noise = np.random.default_rng(rng.getrandbits(64))
 
     def ego_pose(self, time: float) -> Array:

@@ -1,6 +1,6 @@
 """Spinning LiDARs, and one sweep of a world."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,20 +14,48 @@ from mcglm_ros.simulation.world import World
 BEAM_PATTERNS = {16: (-15.0, 15.0, 1800), 32: (-30.67, 10.67, 1084), 64: (-24.8, 2.0, 1800), 128: (-22.5, 22.5, 1024)}
 
 
+def _elevation(points: Array) -> Array:
+    return np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1]))
+
+
 @dataclass(frozen=True)
 class Lidar:
     beams: int = 32
     range_noise_m: float = 0.015
     visibility_m: float = np.inf  # in fog
+    pattern: tuple[float, float, int] | None = None  # in place of the usual one for its beams
+
+    @classmethod
+    def like(cls, rows: Array) -> "Lidar":
+        """With evenly spaced beams, and about the resolution and field of view of a sweep's rows [n, 5]."""
+        rows = rows[np.hypot(rows[:, 0], rows[:, 1]) > 3]
+        azimuth = np.arctan2(rows[:, 1], rows[:, 0])
+        steps = np.diff(azimuth[np.lexsort((azimuth, rows[:, 4]))])
+        if np.count_nonzero(steps > 1e-4) < 100:
+            return cls()
+        low, high = np.percentile(np.degrees(_elevation(rows)), (0.1, 99.9)).tolist()
+        columns = np.clip(2 * np.pi / np.median(steps[steps > 1e-4]), 512, 2400)
+        beams = np.clip(len(np.unique(rows[:, 4])), 16, 128)
+        return cls(int(beams), pattern=(min(low, high - 10), high, int(columns)))
+
+    def thinned(self, ring_step: int, column_step: int) -> "Lidar":
+        low, high, columns = self._pattern
+        return replace(self, beams=self.beams // ring_step, pattern=(low, high, columns // column_step))
+
+    @property
+    def _pattern(self) -> tuple[float, float, int]:
+        return self.pattern or BEAM_PATTERNS[self.beams]
+
+    @property
+    def columns(self) -> int:
+        return self._pattern[2]
 
     @cached_property
     def elevations(self) -> Array:
-        low, high, _ = BEAM_PATTERNS[self.beams]
-        return np.radians(np.linspace(low, high, self.beams))
+        return np.radians(np.linspace(*self._pattern[:2], self.beams))
 
     def _rays(self, phase: float) -> Array:
-        columns = BEAM_PATTERNS[self.beams][2]
-        azimuth = (np.arange(columns)[:, None] + phase) * (2 * np.pi / columns)
+        azimuth = (np.arange(self.columns)[:, None] + phase) * (2 * np.pi / self.columns)
         level = np.cos(self.elevations)
         return np.stack(
             np.broadcast_arrays(level * np.cos(azimuth), level * np.sin(azimuth), np.sin(self.elevations)), axis=-1
@@ -35,8 +63,8 @@ class Lidar:
 
     def resampled(self, points: Array, phase: float) -> Array:
         """Of a denser sensor's returns, the nearest to each ray. `phase` shifts the beams by a share of their pitch."""
-        pitch, columns = self.elevations[1] - self.elevations[0], BEAM_PATTERNS[self.beams][2]
-        beam = np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1])) / pitch + phase
+        points, columns = points[_elevation(points) <= self.elevations[-1]], self.columns
+        beam = _elevation(points) / (self.elevations[1] - self.elevations[0]) + phase
         ray = beam.round() * 2 * columns + np.round(np.arctan2(points[:, 1], points[:, 0]) * columns / (2 * np.pi))
         order = np.argsort(np.abs(beam - beam.round()))
         return points[order[np.unique(ray[order], return_index=True)[1]]]

@@ -1,5 +1,6 @@
 """Unlabelled things beside the road, many of them about the size of a car or a person."""
 
+from itertools import pairwise
 from random import Random
 
 from mcglm_ros.simulation.objects import Model, matte
@@ -47,6 +48,17 @@ def shrub(rng: Random) -> Model:
         rod((0, 0), (0, height * 0.7), u(0.04, 0.15), matte(rng)),
         part(shape, (0, 0, height - crown / 2), (width, width, crown), _leaves(rng, 0.08, 0.6)),
     ]
+    return Model((width, width, height), parts)
+
+
+def post(rng: Random) -> Model:
+    """A gatepost, a stump, a pump or a phone: a stack of solids about as tall and wide as a person."""
+    u = rng.uniform
+    height, width, lean, shape = u(1.0, 2.4), u(0.12, 0.65), rng.gauss(0, 0.04), rng.choice([Shape.BOX, Shape.COLUMN])
+    joints, parts = sorted([0, height, *(u(0.2, 1) * height for _ in range(rng.randint(0, 2)))]), []
+    for low, high in pairwise(joints):
+        size, z = (width * u(0.4, 1.2), width * u(0.6, 1.3), high - low), (low + high) / 2
+        parts.append(part(shape, (lean * z, 0, z), size, matte(rng), lean))
     return Model((width, width, height), parts)
 
 

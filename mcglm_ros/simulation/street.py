@@ -19,9 +19,13 @@ PARKED = {"car": 72, "truck": 9, "bus": 3, "motorcycle": 5, "trailer": 6, "const
 
 
 class Street:
-    """The vehicle with the sensor starts at the origin and drives along +x."""
+    """The vehicle with the sensor starts at the origin and drives along +x.
 
-    def __init__(self, rng: Random, speed: float, duration_s: float, novel_shapes: bool = False) -> None:
+    As `evenness` goes from 0 to 1, the rare kinds of vehicle become as common as cars.
+    """
+
+    def __init__(self, rng: Random, speed: float, duration_s: float, novel_shapes: bool, evenness: float) -> None:
+        self.evenness = evenness
         self.rng, self.speed, self.duration_s, self.novel_shapes = rng, speed, duration_s, novel_shapes
         self.end = speed * duration_s + VIEW_M
         self.bodies: list[Body] = []
@@ -55,7 +59,7 @@ class Street:
         return World(self.bodies, make_terrain(rng, self.end - VIEW_M, kerbs, pavements, crossings))
 
     def _pick(self, shares: dict[str, int]) -> str:
-        return self.rng.choices(list(shares), list(shares.values()))[0]
+        return self.rng.choices(list(shares), [share ** (1 - self.evenness) for share in shares.values()])[0]
 
     def _model(self, name: str, moving: bool) -> Model:
         model = objects.make(name, self.rng, moving)

@@ -12,9 +12,9 @@ from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes, simulated_scene
 
 WINDOW = 24  # scenes of each kind that are in use at a time
-CROPS_A_SCENE = {"simulated": 16, "real": 6}
+CROPS_A_SCENE = {"simulated": 24, "real": 16}
 # Small crops hold more objects for the work. The last steps take wide ones, to learn a map with distant edges.
-SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.08
+SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.06
 
 
 class Batches(Dataset[list[Crop]]):

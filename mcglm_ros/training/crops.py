@@ -7,12 +7,14 @@ from random import Random
 import numpy as np
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.geometry import Array, pose_from_euler, transform_xyz
+from mcglm_ros.geometry import Array, footprints, pose_from_euler, transform_xyz
 from mcglm_ros.training.example import REACH_M, SCENE_HEIGHT_M, Example
 
-# For a single sweep and for merged ones. A max over this many points is close to the max over all, and much cheaper.
-POINTS_A_PILLAR = ((12, 40, 200), (8, 12, 12, 32))
-MIN_POINTS = (5, 3)  # of the newest sweep, for an object to be taught
+POINTS_A_PILLAR = (16, 32, 32, 48)  # a max over this many points is close to the max over all, and much cheaper
+# Returns of the newest sweep, for a single sweep and for merged ones. An object counts in full from CLEAR_POINTS on:
+# with fewer it looks like any scrap of scenery, and teaching it fully would raise the scores of those.
+MIN_POINTS, CLEAR_POINTS = (5, 3), (16, 9)
+CORE_SHARE = 0.6  # of an object's length and width that a crop must hold to teach it
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Crop:
     cells: Array  # [m] flat cells of the crop that are taught a box
     classes: Array  # [m]
     targets: Array  # [m, 10] raw outputs; NaN where unknown
-    weights: Array  # [m] they add up to 1 over an object
+    weights: Array  # [m] they add up to 1 over a clearly seen object
+    peaks: Array  # [m] an object's whole weight at its centre, and zero elsewhere
 
     @property
     def side(self) -> int:
@@ -70,35 +73,31 @@ def make_crop(scene: Example, side: int, config: ModelConfig, rng: Random) -> Cr
     near = (x > -1) & (x < side * cell[0] + 1) & (y > -1) & (y < side * cell[1] + 1)
     example = replace(scene, points=scene.points.compress(near, axis=0)).moved(transform)
     merged = bool(example.points[:, 4].any())
-    most = config.max_points or rng.choice(POINTS_A_PILLAR[merged])
+    most = config.max_points or rng.choice(POINTS_A_PILLAR)
     points = _thinned(example.points, origin, side * config.head_stride, most, config, rng)
     points[:, 3] = (points[:, 3] * (0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1)))).clip(0, 255)
-    known, enough = np.isin(example.names, config.classes) & (example.counts > 0), MIN_POINTS[merged]
+    known = np.isin(example.names, config.classes) & (example.counts > 0)
 
     heat = np.zeros((len(config.classes), side, side), np.float32)
     centres = np.arange(side) + 0.5
-    taught = [np.zeros((0, 13))]
+    taught = [np.zeros((0, 14))]
     for box, name, count in zip(example.boxes[known], example.names[known], example.counts[known]):
         (u, v), index = (box[:2] - origin) / cell, config.classes.index(name)
-        if not (-3 < u < side + 3 and -3 < v < side + 3):
+        if not (-5 < u < side + 5 and -5 < v < side + 5):
             continue
         sigma = max(0.25 * math.sqrt(box[3] * box[4]) / cell[0], 0.55)
         bump = np.exp(-((centres - u) ** 2 + (centres[:, None] - v) ** 2) / (2 * sigma**2))
+        core = (footprints(box[None])[0] - box[:2]) * CORE_SHARE / cell + (u, v)
+        if count < MIN_POINTS[merged] or core.min() < 0 or core.max() >= side:
+            np.maximum(heat, 0.99 * np.sqrt(bump), out=heat)  # no class is rewarded or punished there
+            continue
         np.maximum(heat[index], 0.99 * bump, out=heat[index])
-        if count < enough or not (0 <= u < side and 0 <= v < side):
-            continue  # neither rewarded nor punished
         heat[index, int(v), int(u)] = 1
         rows, columns = np.nonzero(bump > 0.1)
-        weight = bump[rows, columns] ** 2
+        weight, clarity = bump[rows, columns] ** 2, min(count / CLEAR_POINTS[merged], 1)
+        shares = clarity * weight / weight.sum(), clarity * ((rows == int(v)) & (columns == int(u)))
         same = np.tile([box[2], *np.log(box[3:6]), math.sin(box[6]), math.cos(box[6]), *box[7:], index], (len(rows), 1))
-        taught.append(np.column_stack([u - columns, v - rows, same, rows * side + columns, weight / weight.sum()]))
+        taught.append(np.column_stack([u - columns, v - rows, same, rows * side + columns, *shares]))
     table = np.concatenate(taught).astype(np.float32)
-    return Crop(
-        points,
-        (corner[0], corner[1]),
-        heat,
-        table[:, 11].astype(int),
-        table[:, 10].astype(int),
-        table[:, :10],
-        table[:, 12],
-    )
+    classes, cells = table[:, 10:12].astype(int).T
+    return Crop(points, (corner[0], corner[1]), heat, cells, classes, table[:, :10], table[:, 12], table[:, 13])

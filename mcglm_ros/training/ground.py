@@ -3,7 +3,7 @@
 from random import Random
 
 import numpy as np
-from scipy.ndimage import minimum_filter
+from scipy.ndimage import find_objects, label, minimum_filter
 
 from mcglm_ros.geometry import Array, footprint_overlap, to_box_axes
 from mcglm_ros.training.example import REACH_M, Example
@@ -24,6 +24,19 @@ class Ground:
         standing = (height > 0.3) & (height < 2.5)
         self.obstacles, self.feet = points[standing, :2], (points[:, 2] - height)[standing]
         self.boxes = example.boxes
+
+    def uprights(self) -> list[Array]:
+        """The feet of the narrow things that stand apart: posts, trunks and shrubs, but also unlabelled people.
+
+        Labellers leave those out mostly far away, so only the near ones count.
+        """
+        i, j = ((self.obstacles + REACH_M) / 0.25).astype(int).T
+        covered = np.zeros((int(8 * REACH_M) + 1,) * 2, bool)
+        covered[i, j] = True
+        patches = label(covered, np.ones((3, 3)))[0]
+        owners, feet = patches[i, j], np.column_stack([self.obstacles, self.feet])
+        narrow = [n for n, spans in enumerate(find_objects(patches), 1) if max(s.stop - s.start for s in spans) <= 4]
+        return [foot for n in narrow if np.hypot(*(foot := feet[owners == n].mean(axis=0))[:2]) < 32]
 
     def spot(self, rng: Random, distance: float) -> Array | None:
         (near,) = np.nonzero(np.abs(self.ranges - distance) < 1 + 0.08 * distance)

@@ -16,22 +16,24 @@ from mcglm_ros.training.crops import Crop
 
 GEOMETRY_WEIGHTS = (0.45, 0.45, 0.3, 0.5, 0.5, 0.5)
 VELOCITY_WEIGHT = 0.3
+CLASS_WEIGHT = 0.5
 CACHED_CELLS = 5120  # of a map; so many at a time keep a conv's intermediates in cache
 
 
 def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
-    stride, features, cells = model.config.head_stride, [], []
-    side, config = crops[0].side * stride, replace(model.config, sampled_points=0)  # a crop is thinned already
-    for index, crop in enumerate(crops):
-        voxels = voxelize(torch.from_numpy(crop.points).to(model.device), config)
-        if len(voxels.coords):
-            x, y = (voxels.coords[:, axis] - crop.corner[axis] * stride for axis in (0, 1))
-            inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
-            features.append(model.encoder(voxels)[inside])
-            cells.append(((index * side + y) * side + x)[inside])
-    if not features:
-        return torch.zeros(len(crops), model.config.pillar_widths[-1], side, side, device=model.device)
-    return scatter_pillars(torch.cat(features), torch.cat(cells), (len(crops), side, side))
+    """The encoder takes all crops at once, so that a BatchNorm in it sees the whole batch."""
+    stride, config = model.config.head_stride, replace(model.config, sampled_points=0)  # a crop is thinned already
+    side, parts = crops[0].side * stride, [voxelize(torch.from_numpy(c.points).to(model.device), config) for c in crops]
+    cells = []
+    for index, (crop, part) in enumerate(zip(crops, parts)):
+        x, y = (part.coords[:, axis] - crop.corner[axis] * stride for axis in (0, 1))
+        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
+        cells.append(torch.where(inside, (index * side + y) * side + x, len(crops) * side**2))
+    points, coords, counts = (torch.cat([getattr(p, name) for p in parts]) for name in ("points", "coords", "counts"))
+    if len(counts) < 2:
+        return torch.zeros(len(crops), config.pillar_widths[-1], side, side, device=model.device)
+    voxels = replace(parts[0], points=points, owner=torch.repeat_interleave(counts), coords=coords, counts=counts)
+    return scatter_pillars(model.encoder(voxels), torch.cat(cells), (len(crops), side, side))
 
 
 def _apply(layer: Layer, x: Tensor) -> Tensor:
@@ -41,11 +43,13 @@ def _apply(layer: Layer, x: Tensor) -> Tensor:
     return layer.forward(x)
 
 
-def _focal(logits: Tensor, heat: Tensor) -> Tensor:
-    score = logits.sigmoid()
-    hit = (1 - score).square() * nn.functional.logsigmoid(logits)
-    miss = (1 - heat).square().square() * score.square() * nn.functional.logsigmoid(-logits)
-    return -torch.where(heat == 1, hit, miss).sum()
+def _heat_loss(logits: Tensor, heat: Tensor, cells: Tensor, classes: Tensor, weights: Tensor, peaks: Tensor) -> Tensor:
+    """The focal loss rewards one cell an object. The choice among classes is taught on all its cells besides."""
+    miss = (1 - heat).square().square() * logits.sigmoid().square() * nn.functional.logsigmoid(-logits)
+    rows = logits.permute(0, 2, 3, 1).flatten(0, 2)[cells]
+    own = rows.gather(1, classes[:, None])[:, 0]
+    hit = (-own).sigmoid().square() * nn.functional.logsigmoid(own)
+    return CLASS_WEIGHT * (rows.logsumexp(dim=1) - own) @ weights - hit @ peaks - miss.sum()
 
 
 def _soft_norm(errors: Tensor, knee: float) -> Tensor:
@@ -80,16 +84,16 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
 
     heat = joined(crop.heat[None] for crop in crops)
     cells = joined(crop.cells + index * crop.side**2 for index, crop in enumerate(crops))
-    classes, targets, weights = (
-        joined(getattr(crop, name) for crop in crops) for name in ("classes", "targets", "weights")
-    )
+    names = "classes", "targets", "weights", "peaks"
+    classes, targets, weights, peaks = (joined(getattr(crop, name) for crop in crops) for name in names)
     shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
     heat_loss = box_loss = shared.new_zeros(())
     first = 0
     for task in model.task_heads:
         end = first + task.heat.out_channels
         own = (classes >= first) & (classes < end)
-        heat_loss = heat_loss + _focal(task.heat(_apply(task.heat_hidden, shared)), heat[:, first:end])
+        logits, taught = task.heat(_apply(task.heat_hidden, shared)), (cells[own], classes[own] - first)
+        heat_loss = heat_loss + _heat_loss(logits, heat[:, first:end], *taught, weights[own], peaks[own])
         box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own], progress) @ weights[own]
         first = end
     objects = weights.sum().clamp(min=len(crops))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mcglm_ros.devices import ALONE, Group
+
 WEIGHT_DECAY = 0.05
 
 
@@ -29,11 +31,15 @@ class Optimizer:
         self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        for weight, momentum in zip(self.convs, self.momenta):
-            assert weight.grad is not None
-            momentum.lerp_(weight.grad, 0.07)
-            direction = _orthogonalised(weight.grad.lerp(momentum, 0.93).flatten(1))
+    def step(self, rate: float, group: Group = ALONE) -> None:
+        """The processes share out the work of orthogonalising."""
+        directions = []
+        for index, (weight, momentum) in enumerate(zip(self.convs, self.momenta)):
+            grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            ahead = grad.lerp(momentum.lerp_(grad, 0.07), 0.93).flatten(1)
+            directions.append(_orthogonalised(ahead) if index % group.size == group.rank else ahead.zero_())
+        group.add_up_all(directions)
+        for weight, direction in zip(self.convs, directions):
             size = 0.2 * max(direction.shape) ** 0.5  # gives the update AdamW's usual magnitude
             weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction.reshape(weight.shape), alpha=rate * size)
         self.adam.param_groups[0]["lr"] = rate

@@ -15,14 +15,20 @@ from mcglm_ros.training.bank import ObjectBank
 from mcglm_ros.training.example import Example, with_lag
 from mcglm_ros.training.ground import Ground
 
-SIMULATED_SHARES = {**dict.fromkeys(NUSCENES_CLASSES, 1), "car": 6, "pedestrian": 7, "": 9}
+SIMULATED_SHARES = {**dict.fromkeys(NUSCENES_CLASSES, 1), "car": 9, "pedestrian": 4, "": 13}
+CLUTTER = {
+    **dict.fromkeys([scenery.bush, scenery.furniture, scenery.heap], 1.0),
+    **dict.fromkeys([scenery.shrub, scenery.pole, scenery.tree], 1.5),
+    scenery.post: 3.0,
+}
+GLOSSY = ("car", "truck", "bus")
 
 
-def _real_objects(ground: Ground, bank: ObjectBank, count: int, beams: int, rng: Random) -> list[Example]:
+def _real_objects(ground: Ground, bank: ObjectBank, count: int, lidar: Lidar, rng: Random) -> list[Example]:
     """Each is turned about the sensor and keeps its range, so that its density and visible side stay true."""
     placed = []
     for _ in range(count if bank.objects else 0):
-        item = bank.draw(Lidar(beams), rng)
+        item = bank.draw(lidar, rng)
         x, y, z, _, _, height = item.boxes[0, :6]
         if (spot := ground.spot(rng, math.hypot(x, y))) is not None:
             turn = pose_from_euler(
@@ -35,19 +41,33 @@ def _real_objects(ground: Ground, bank: ObjectBank, count: int, beams: int, rng:
     return placed
 
 
-def _simulated_objects(ground: Ground, count: int, beams: int, rng: Random) -> list[Example]:
+def _ripples(rows: Array, radians_a_metre: float, noise: np.random.Generator) -> Array:
+    """Three smooth random fields between -2 and 2, at each point."""
+    phases = rows[:, :3] @ noise.normal(0, radians_a_metre, (3, 6)) + noise.uniform(0, 2 * np.pi, 6)
+    return np.sin(phases).reshape(-1, 3, 2).sum(axis=2)
+
+
+def _simulated_objects(ground: Ground, count: int, lidar: Lidar, rng: Random) -> list[Example]:
     bodies = []
     for name in rng.choices(list(SIMULATED_SHARES), list(SIMULATED_SHARES.values()), k=count):
-        if (spot := ground.spot(rng, 4 + 42 * rng.random() ** 1.4)) is not None:
-            clutter = rng.choice([scenery.bush, scenery.shrub, scenery.pole, scenery.furniture, scenery.heap])
+        spot = ground.spot(rng, 4 + 42 * rng.random() ** 1.4)
+        if spot is None:
+            continue
+        for _ in range(rng.choice([1, 1, 1, 2, 3]) if name == "pedestrian" else 1):  # people walk together
+            clutter = rng.choices(list(CLUTTER), list(CLUTTER.values()))[0]
             model, yaw = objects.make(name, rng, rng.random() < 0.5) if name else clutter(rng), rng.uniform(0, 6.28)
             if ground.claim(np.array([*spot, *model.size, yaw, 0, 0])):
                 bodies.append(Body(name, model, spot[0], spot[1], yaw, lift=spot[2]))
+            spot = spot + rng.uniform(0.7, 1.2) * np.array([-math.sin(yaw), math.cos(yaw), 0])
     if not bodies:
         return []
-    world = World(bodies, FLAT)
-    rows, _ = Lidar(beams).sweep(world, 0, np.eye(4), np.random.default_rng(rng.getrandbits(64)), ground=False)
-    rows[:, 3] = (rows[:, 3] * rng.uniform(0.7, 2.5)).clip(0, 255)
+    world, noise = World(bodies, FLAT), np.random.default_rng(rng.getrandbits(64))
+    rows, owners = lidar.sweep(world, 0, np.eye(4), noise, ground=False)
+    rows[:, 3] = (rows[:, 3] * noise.uniform(0.7, 2.5, len(bodies))[owners]).clip(0, 255)
+    # Real surfaces are not flat, and curved paint loses its echoes in patches.
+    rows[:, :3] += rng.uniform(0, 0.025) * _ripples(rows, 4, noise)
+    patches = np.where(np.isin(world.names, GLOSSY), noise.uniform(0, 2.5, len(bodies)), np.inf)
+    rows = rows[_ripples(rows, 2.5, noise)[:, 0] < patches[owners]]
     return [Example(with_lag(rows), world.boxes(0), world.names, np.zeros(len(bodies), int))]
 
 
@@ -65,10 +85,10 @@ def _visible(points: Array, occluders: Array) -> Array:
     return points.compress(distance < nearest[cells] * 1.05 + 0.5, axis=0)
 
 
-def paste(example: Example, bank: ObjectBank, real: int, simulated: int, beams: int, rng: Random) -> Example:
+def paste(example: Example, bank: ObjectBank, real: int, simulated: int, lidar: Lidar, rng: Random) -> Example:
     """Tries to add that many objects of each kind. Point counts are taken afresh."""
     ground = Ground(example)
-    items = _real_objects(ground, bank, real, beams, rng) + _simulated_objects(ground, simulated, beams, rng)
+    items = _real_objects(ground, bank, real, lidar, rng) + _simulated_objects(ground, simulated, lidar, rng)
     whole, points = Example.joined([example, *items]), example.points
     if items:
         added = whole.points[len(points) :]

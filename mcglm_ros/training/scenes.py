@@ -11,8 +11,9 @@ import numpy as np
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.data.clouds import IntensityScale
 from mcglm_ros.data.nuscenes import NuScenes
+from mcglm_ros.data.point_files import read_float_rows
 from mcglm_ros.errors import InputError
-from mcglm_ros.geometry import Array
+from mcglm_ros.geometry import Array, pose_from_euler
 from mcglm_ros.mounting import to_model_frame
 from mcglm_ros.simulation.drive import Drive
 from mcglm_ros.simulation.lidar import Lidar
@@ -32,10 +33,11 @@ def _sweep_times(rng: Random) -> list[float]:
 
 
 def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
-    beams = rng.choices([16, 32, 64, 128], [8, 72, 15, 5])[0]
-    lags = [0.0] if rng.random() < 0.25 else _sweep_times(rng)[: 10 if beams <= 32 else 3]
+    lags = [0.0] if rng.random() < 0.25 else _sweep_times(rng)
+    beams = rng.choices([16, 32, 64, 128], [7, 80, 10, 3] if len(lags) > 1 else [10, 60, 25, 5])[0]
+    lags = lags[: 10 if beams <= 32 else 3]
     height = SCENE_HEIGHT_M if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
-    drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height)
+    drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height, evenness=0.4)
     frame = drive.frame([lags[-1] - lag for lag in lags])
     assert frame.labels is not None
     example = Example.of(frame.points, frame.labels())
@@ -45,7 +47,7 @@ def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
         example = example.moved(shift)
     if len(lags) > 1:
         return example
-    return _standing(paste(example, bank, 14, 6, beams, rng))
+    return _standing(paste(example, bank, 20, 14, drive.lidar, rng))
 
 
 def _standing(example: Example) -> Example:
@@ -53,10 +55,18 @@ def _standing(example: Example) -> Example:
     return replace(example, boxes=np.pad(example.boxes[:, :7], ((0, 0), (0, 2))))
 
 
-def _thinned(rows: Array, ring_step: int, phase: int, share: float, rng: Random) -> Array:
-    rank = np.unique(rows[:, 4], return_inverse=True)[1]
-    drawn = np.random.default_rng(rng.getrandbits(64)).random(len(rows)) < share
-    return rows.compress(((rank + phase) % ring_step == 0) & drawn, axis=0)
+def _thinned(clouds: list[Array], lidar: Lidar, rng: Random) -> tuple[list[Array], Lidar]:
+    """As a sensor with fewer rings, fewer firings a turn or more lost echoes would have seen them."""
+    ring_step = rng.choice([1, 1, 1, 2, 3] if lidar.beams > 40 else [1, 1, 1, 1, 2])
+    column_step = rng.choice([1, 2] if lidar.columns > 1500 else [1])
+    phase, share, noise = rng.randrange(6), rng.choice([1, 1, 1, 0.7]), np.random.default_rng(rng.getrandbits(64))
+
+    def kept(rows: Array) -> Array:
+        ring = np.unique(rows[:, 4], return_inverse=True)[1]
+        column = np.floor(np.arctan2(rows[:, 1], rows[:, 0]) * (lidar.columns / (2 * np.pi)))
+        return ((ring + phase) % ring_step == 0) & (column % column_step == 0) & (noise.random(len(rows)) < share)
+
+    return [rows.compress(kept(rows), axis=0) for rows in clouds], lidar.thinned(ring_step, column_step)
 
 
 class RealScenes:
@@ -87,39 +97,49 @@ class RealScenes:
                 example = read_background(frame)
                 identities = np.full(len(example.boxes), frame.name)
             else:
-                example, (scene, scan) = self._labelled(*frame, sweeps=1), frame[0].keyframes[frame[1]]
+                example, (scene, scan) = self._labelled(*frame, sweeps=1)[0], frame[0].keyframes[frame[1]]
                 identities = frame[0].labels(scene.scans[scan]).instances
             self.bank.add(example, identities, config.classes, rng)
 
     def _draw(self, rng: Random, count: int) -> list[int]:
         return rng.choices(range(len(self.frames)), cum_weights=self._cumulative, k=count)
 
-    def _labelled(self, data: NuScenes, keyframe: int, sweeps: int, rng: Random | None = None) -> Example:
+    def _labelled(self, data: NuScenes, keyframe: int, sweeps: int, rng: Random | None = None) -> tuple[Example, Lidar]:
         scans = data.history(*data.keyframes[keyframe], sweeps)
         clouds = [data.rows(scan) for scan in scans]
+        lidar = Lidar.like(clouds[0])
         if rng is not None:
-            dense = len(np.unique(clouds[0][:, 4])) > 40
-            thinning = (
-                rng.choice([1, 1, 2, 3, 3] if dense else [1, 1, 1, 2]),
-                rng.randrange(6),
-                rng.choice([1, 1, 0.8, 0.5]),
-            )
-            clouds = [_thinned(rows, *thinning, rng) for rows in clouds]
+            clouds, lidar = _thinned(clouds, lidar, rng)
         points = merge_sweeps([Sweep(rows[:, :4], s.stamp_us / 1e6, data.pose(s)) for rows, s in zip(clouds, scans)])
-        return Example.of(IntensityScale()(points), data.labels(scans[0])).moved(
-            to_model_frame(data.mount(scans[0]), self.config)
-        )
+        example = Example.of(IntensityScale()(points), data.labels(scans[0]))
+        return example.moved(to_model_frame(data.mount(scans[0]), self.config)), lidar
+
+    def _filled(self, example: Example, lidar: Lidar, rng: Random) -> Example:
+        return _standing(paste(example, self.bank, 22, rng.randint(6, 28), lidar, rng))
+
+    def _widened(self, example: Example, data: NuScenes, rng: Random) -> Example:
+        """A cloud that is cut to a camera's view leaves most of a crop empty, so it gets another on each side."""
+        bearings = example.points[:, 0] + 1j * example.points[:, 1]
+        if not len(bearings) or (view := np.ptp(np.angle(bearings * bearings.sum().conjugate()))) > 2:
+            return example
+        drawn = (self.frames[index] for index in self._draw(rng, 20))
+        others = (frame for frame in drawn if not isinstance(frame, Path) and frame[0] is data)
+        beside = [
+            self._filled(*self._labelled(*frame, 1, rng), rng).moved(pose_from_euler((0, 0, 0), yaw=side * view))
+            for side, frame in zip((-1, 1), others)
+        ]
+        return Example.joined([example, *beside])
 
     def draw(self, rng: Random) -> Example:
         frame = self.frames[self._draw(rng, 1)[0]]
         if isinstance(frame, Path):
-            example = read_background(frame)
+            example = self._filled(read_background(frame), Lidar.like(read_float_rows(frame, 5)), rng)
         else:
-            example = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.4 else 1, rng)
+            example, lidar = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.3 else 1, rng)
             if example.points[:, 4].any():
                 return example
-        example = _standing(paste(example, self.bank, 18, rng.randint(4, 26), rng.choice([32, 32, 64]), rng))
-        if rng.random() < 0.25:  # as a vehicle at rest would see it over several sweeps
+            example = self._widened(self._filled(example, lidar, rng), frame[0], rng)
+        if rng.random() < 0.2:  # as a vehicle at rest would see it over several sweeps
             noise, lags = np.random.default_rng(rng.getrandbits(64)), _sweep_times(rng)
             older = np.tile(example.points, (2, 1))
             older[:, :3] += noise.normal(0, 0.025, (len(older), 3))

@@ -7,14 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch import nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES, ModelConfig
 from mcglm_ros.centerpoint.network import CenterPoint
-from mcglm_ros.centerpoint.pillars import PillarEncoder
 from mcglm_ros.devices import Group
 from mcglm_ros.errors import InputError
 from mcglm_ros.storage import read_tensors, write_tensors
@@ -29,9 +27,10 @@ SMALL_MODEL = ModelConfig(
     point_range=(-51.2, -51.2, -4.0, 51.2, 51.2, 3.0),
     voxel_size=(0.4, 0.4, 7.0),
     max_points=0,
-    sampled_points=24,
+    sampled_points=32,
     max_cells=0,
-    pillar_widths=(24, 32),
+    pillar_widths=(64, 32),
+    slices=12,
     block_widths=(48, 64, 128),
     block_depths=(1, 3, 3),
     neck_widths=(40, 24, 16),
@@ -48,27 +47,11 @@ SMALL_MODEL = ModelConfig(
 CHECKPOINT_EVERY_S = 60.0
 
 
-class _UnitInputs(nn.Module):
-    """Lets the optimiser see the encoder's inputs (metres, intensity, seconds) on a common scale."""
-
-    def _scale(self, weight: Tensor) -> Tensor:
-        return weight.new_tensor([0.01, 0.01, 2, 0.015, 5, 5, 5, 2, 5, 5, 1])
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return weight * self._scale(weight)
-
-
 def new_model(seed: int, config: ModelConfig = SMALL_MODEL) -> CenterPoint:
     torch.manual_seed(seed)
     model = CenterPoint(config)
     for layer in model.layers().values():
         layer.add_norm()
-    assert isinstance(model.encoder, PillarEncoder)
-    first = model.encoder.linears[0]
-    with torch.no_grad():  # half of the features start out seeing only the newest sweeps, to a varying depth
-        gated = len(first.bias) // 2
-        first.weight[:gated, 4], first.bias[:gated] = -torch.logspace(-0.2, 1, gated), 1.5
-    parametrize.register_parametrization(first, "weight", _UnitInputs())
     for task in model.task_heads:
         assert task.heat.bias is not None
         nn.init.constant_(task.heat.bias, -4.6)
@@ -79,9 +62,6 @@ def finished(model: CenterPoint) -> CenterPoint:
     """Folds away what only training needs."""
     for layer in model.layers().values():
         layer.fold()
-    for module in list(model.encoder.modules()):
-        if parametrize.is_parametrized(module):
-            parametrize.remove_parametrizations(module, "weight")
     return model.eval().requires_grad_(False)
 
 
@@ -89,7 +69,7 @@ def train(
     model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path, job: object, group: Group
 ) -> CenterPoint:
     """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
-    if not isinstance(model.encoder, PillarEncoder):
+    if model.config.sparse_widths:
         raise InputError("only pillar models can be trained")
     if min(model.config.grid[:2]) < WIDE_SIDE * model.config.head_stride:
         raise InputError(f"the model's map is smaller than a training crop of {WIDE_SIDE} x {WIDE_SIDE} cells")
@@ -115,12 +95,10 @@ def train(
         model.zero_grad()
         losses = torch.stack(detection_loss(model, crops, step / recipe.steps))
         (losses.sum() / group.size).backward()
-        for parameter in model.parameters():
-            if parameter.grad is not None:
-                parameter.grad = group.add_up(parameter.grad.contiguous())
+        group.add_up_all([parameter.grad for parameter in model.parameters() if parameter.grad is not None])
         if not math.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 5.0)):
             raise InputError(f"training diverged at step {step}; lower the learning rate")
-        optimizer.step(recipe.rate(step))
+        optimizer.step(recipe.rate(step), group)
 
         average = losses.detach() if average is None else average.lerp(losses.detach(), 0.01)
         progress.set_postfix_str("heatmap {:.3f}, box {:.3f}".format(*average.tolist()), refresh=False)
