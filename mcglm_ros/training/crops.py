@@ -76,18 +76,18 @@ def make_crop(scene: Example, side: int, config: ModelConfig, rng: Random) -> Cr
     most = config.max_points or rng.choice(POINTS_A_PILLAR)
     points = _thinned(example.points, origin, side * config.head_stride, most, config, rng)
     points[:, 3] = (points[:, 3] * (0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1)))).clip(0, 255)
-    known = np.isin(example.names, config.classes) & (example.counts > 0)
 
     heat = np.zeros((len(config.classes), side, side), np.float32)
-    centres = np.arange(side) + 0.5
+    centres, places = np.arange(side) + 0.5, (example.boxes[:, :2] - origin) / cell
+    cores = (footprints(example.boxes) - example.boxes[:, None, :2]) * CORE_SHARE / cell + places[:, None]
+    known = np.isin(example.names, config.classes) & (example.counts > 0)
+    known &= (np.abs(places - side / 2) < side / 2 + 5).all(axis=1)
     taught = [np.zeros((0, 14))]
-    for box, name, count in zip(example.boxes[known], example.names[known], example.counts[known]):
-        (u, v), index = (box[:2] - origin) / cell, config.classes.index(name)
-        if not (-5 < u < side + 5 and -5 < v < side + 5):
-            continue
+    objects = example.boxes, example.names, example.counts, places, cores
+    for box, name, count, (u, v), core in zip(*(column[known] for column in objects)):
+        index = config.classes.index(name)
         sigma = max(0.25 * math.sqrt(box[3] * box[4]) / cell[0], 0.55)
         bump = np.exp(-((centres - u) ** 2 + (centres[:, None] - v) ** 2) / (2 * sigma**2))
-        core = (footprints(box[None])[0] - box[:2]) * CORE_SHARE / cell + (u, v)
         if count < MIN_POINTS[merged] or core.min() < 0 or core.max() >= side:
             np.maximum(heat, 0.99 * np.sqrt(bump), out=heat)  # no class is rewarded or punished there
             continue

@@ -14,5 +14,6 @@ class Recipe:
     seed: int
 
     def rate(self, step: int) -> float:
-        """A short warm-up, a plateau, and a linear fall over the last 75%."""
-        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, (self.steps - step) / (0.75 * self.steps))
+        """A short warm-up, a plateau, and a fall over the last 75% that is steepest at its start."""
+        fallen = max(step / self.steps - 0.25, 0) / 0.75
+        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1 - fallen**0.5)
