@@ -17,6 +17,11 @@ from mcglm_ros.training.crops import Crop
 GEOMETRY_WEIGHTS = (0.45, 0.45, 0.3, 0.5, 0.5, 0.5)
 VELOCITY_WEIGHT = 0.3
 CLASS_WEIGHT = 0.5
+# The second half of a run is stricter. Small objects are pasted far more often than they occur, which helps to learn
+# their shapes and leaves any post with a high score. So then their false alarms weigh more, as does velocity.
+STRICT_FROM = 0.5
+STRICT_MISS_WEIGHTS = {"pedestrian": 3.0, "bicycle": 3.0, "motorcycle": 2.0}
+STRICT_VELOCITY_WEIGHT = 0.5
 CACHED_CELLS = 5120  # of a map; so many at a time keep a conv's intermediates in cache
 
 
@@ -43,13 +48,17 @@ def _apply(layer: Layer, x: Tensor) -> Tensor:
     return layer.forward(x)
 
 
-def _heat_loss(logits: Tensor, heat: Tensor, cells: Tensor, classes: Tensor, weights: Tensor, peaks: Tensor) -> Tensor:
-    """The focal loss rewards one cell an object. The choice among classes is taught on all its cells besides."""
+def _false_alarms(logits: Tensor, heat: Tensor) -> Tensor:
+    """The focal loss away from the objects' centres, for each class."""
     miss = (1 - heat).square().square() * logits.sigmoid().square() * nn.functional.logsigmoid(-logits)
-    rows = logits.permute(0, 2, 3, 1).flatten(0, 2)[cells]
+    return -miss.sum(dim=(0, 2, 3))
+
+
+def _recognition(rows: Tensor, classes: Tensor, weights: Tensor, peaks: Tensor) -> Tensor:
+    """The focal loss rewards one cell an object. The choice among classes is taught on all its cells besides."""
     own = rows.gather(1, classes[:, None])[:, 0]
     hit = (-own).sigmoid().square() * nn.functional.logsigmoid(own)
-    return CLASS_WEIGHT * (rows.logsumexp(dim=1) - own) @ weights - hit @ peaks - miss.sum()
+    return CLASS_WEIGHT * (rows.logsumexp(dim=1) - own) @ weights - hit @ peaks
 
 
 def _soft_norm(errors: Tensor, knee: float) -> Tensor:
@@ -72,7 +81,8 @@ def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
         geometry
         + (0.5 - 0.3 * late) * heading
         + 0.35 * late * axis
-        + VELOCITY_WEIGHT * _soft_norm(errors[:, 8:], 2 - 1.8 * late)
+        + (VELOCITY_WEIGHT if progress < STRICT_FROM else STRICT_VELOCITY_WEIGHT)
+        * _soft_norm(errors[:, 8:], 2 - 1.8 * late)
     )
 
 
@@ -86,14 +96,21 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
     cells = joined(crop.cells + index * crop.side**2 for index, crop in enumerate(crops))
     names = "classes", "targets", "weights", "peaks"
     classes, targets, weights, peaks = (joined(getattr(crop, name) for crop in crops) for name in names)
+    miss_weights = heat.new_ones(len(model.config.classes))
+    if progress >= STRICT_FROM:
+        miss_weights = heat.new_tensor([STRICT_MISS_WEIGHTS.get(name, 1.0) for name in model.config.classes])
+        people = joined([np.array(model.config.classes) == "pedestrian"])[classes]
+        peaks = torch.where(people, 1.5 * peaks**3, peaks)  # a handful of returns cannot show that it is a person
     shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
     heat_loss = box_loss = shared.new_zeros(())
     first = 0
     for task in model.task_heads:
         end = first + task.heat.out_channels
         own = (classes >= first) & (classes < end)
-        logits, taught = task.heat(_apply(task.heat_hidden, shared)), (cells[own], classes[own] - first)
-        heat_loss = heat_loss + _heat_loss(logits, heat[:, first:end], *taught, weights[own], peaks[own])
+        logits = task.heat(_apply(task.heat_hidden, shared))
+        rows = logits.permute(0, 2, 3, 1).flatten(0, 2)[cells[own]]
+        heat_loss = heat_loss + _false_alarms(logits, heat[:, first:end]) @ miss_weights[first:end]
+        heat_loss = heat_loss + _recognition(rows, classes[own] - first, weights[own], peaks[own])
         box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own], progress) @ weights[own]
         first = end
     objects = weights.sum().clamp(min=len(crops))
