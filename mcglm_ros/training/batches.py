@@ -15,6 +15,7 @@ WINDOW = 24  # scenes of each kind that are in use at a time
 CROPS_A_SCENE = {"simulated": 24, "real": 16}
 # Small crops hold more objects for the work. The last steps take wide ones, to learn a map with distant edges.
 SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.06
+SETTLED_PASTED_SHARE = 0.5  # of real scenes; pasted objects hide the recorded ones, and outnumber them
 
 
 class Batches(Dataset[list[Crop]]):
@@ -22,20 +23,25 @@ class Batches(Dataset[list[Crop]]):
 
     def __init__(self, config: ModelConfig, real: RealScenes, recipe: Recipe, rank: int = 0) -> None:
         self.config, self.real, self.seed = config, real, f"{recipe.seed} {rank}"
-        self.wide_from = (1 - WIDE_SHARE) * recipe.steps
+        self.wide_from, self.settles_at = (1 - WIDE_SHARE) * recipe.steps, recipe.settles_at
         simulated = round(recipe.batch_size * recipe.simulated_share) if real.frames else recipe.batch_size
         self.counts = {"simulated": simulated, "real": recipe.batch_size - simulated}
 
     @lru_cache(4 * WINDOW)  # noqa: B019
-    def _scene(self, kind: str, number: int) -> Example:
+    def _scene(self, kind: str, number: int, settled: bool) -> Example:
         rng = Random(f"{self.seed} {kind} {number}")
-        return self.real.draw(rng) if kind == "real" else simulated_scene(rng, self.real.bank)
+        if kind == "simulated":
+            return simulated_scene(rng, self.real.bank)
+        return self.real.draw(rng, pasting=not settled or rng.random() < SETTLED_PASTED_SHARE)
 
     def __getitem__(self, step: int) -> list[Crop]:
         rng, side = Random(f"{self.seed} step {step}"), SMALL_SIDE if step < self.wide_from else WIDE_SIDE
         return [
             make_crop(
-                self._scene(kind, step * count // CROPS_A_SCENE[kind] + rng.randrange(WINDOW)), side, self.config, rng
+                self._scene(kind, step * count // CROPS_A_SCENE[kind] + rng.randrange(WINDOW), step >= self.settles_at),
+                side,
+                self.config,
+                rng,
             )
             for kind, count in self.counts.items()
             for _ in range(count)

@@ -13,6 +13,11 @@ class Recipe:
     simulated_share: float
     seed: int
 
+    @property
+    def settles_at(self) -> int:
+        """From this step on, the model trains as it will run: with fixed BatchNorms, and mostly on unaltered scenes."""
+        return max(round(0.75 * self.steps), 2 * WARM_UP_STEPS)
+
     def rate(self, step: int) -> float:
         """A short warm-up, a plateau, and a fall over the last 75% that is steepest at its start."""
         fallen = max(step / self.steps - 0.25, 0) / 0.75

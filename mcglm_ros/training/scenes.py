@@ -114,10 +114,11 @@ class RealScenes:
         example = Example.of(IntensityScale()(points), data.labels(scans[0]))
         return example.moved(to_model_frame(data.mount(scans[0]), self.config)), lidar
 
-    def _filled(self, example: Example, lidar: Lidar, rng: Random) -> Example:
-        return _standing(paste(example, self.bank, 22, rng.randint(6, 28), lidar, rng))
+    def _filled(self, example: Example, lidar: Lidar, pasting: bool, rng: Random) -> Example:
+        counts = (22, rng.randint(6, 28)) if pasting else (0, 0)
+        return _standing(paste(example, self.bank, *counts, lidar, rng))
 
-    def _widened(self, example: Example, data: NuScenes, rng: Random) -> Example:
+    def _widened(self, example: Example, data: NuScenes, pasting: bool, rng: Random) -> Example:
         """A cloud that is cut to a camera's view leaves most of a crop empty, so it gets another on each side."""
         bearings = example.points[:, 0] + 1j * example.points[:, 1]
         if not len(bearings) or (view := np.ptp(np.angle(bearings * bearings.sum().conjugate()))) > 2:
@@ -125,20 +126,22 @@ class RealScenes:
         drawn = (self.frames[index] for index in self._draw(rng, 20))
         others = (frame for frame in drawn if not isinstance(frame, Path) and frame[0] is data)
         beside = [
-            self._filled(*self._labelled(*frame, 1, rng), rng).moved(pose_from_euler((0, 0, 0), yaw=side * view))
+            self._filled(*self._labelled(*frame, 1, rng), pasting, rng).moved(
+                pose_from_euler((0, 0, 0), yaw=side * view)
+            )
             for side, frame in zip((-1, 1), others)
         ]
         return Example.joined([example, *beside])
 
-    def draw(self, rng: Random) -> Example:
+    def draw(self, rng: Random, pasting: bool) -> Example:
         frame = self.frames[self._draw(rng, 1)[0]]
         if isinstance(frame, Path):
-            example = self._filled(read_background(frame), Lidar.like(read_float_rows(frame, 5)), rng)
+            example = self._filled(read_background(frame), Lidar.like(read_float_rows(frame, 5)), pasting, rng)
         else:
             example, lidar = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.3 else 1, rng)
             if example.points[:, 4].any():
                 return example
-            example = self._widened(self._filled(example, lidar, rng), frame[0], rng)
+            example = self._widened(self._filled(example, lidar, pasting, rng), frame[0], pasting, rng)
         if rng.random() < 0.2:  # as a vehicle at rest would see it over several sweeps
             noise, lags = np.random.default_rng(rng.getrandbits(64)), _sweep_times(rng)
             older = np.tile(example.points, (2, 1))

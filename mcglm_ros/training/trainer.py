@@ -65,6 +65,12 @@ def finished(model: CenterPoint) -> CenterPoint:
     return model.eval().requires_grad_(False)
 
 
+def _share_statistics(model: CenterPoint, group: Group) -> None:
+    """Each process has kept its own for the BatchNorms."""
+    if statistics := [buffer.div_(group.size) for name, buffer in model.named_buffers() if ".running_" in name]:
+        group.add_up_all(statistics)
+
+
 def train(
     model: CenterPoint, real: RealScenes, recipe: Recipe, checkpoint: Path, job: object, group: Group
 ) -> CenterPoint:
@@ -73,7 +79,7 @@ def train(
         raise InputError("only pillar models can be trained")
     if min(model.config.grid[:2]) < WIDE_SIDE * model.config.head_stride:
         raise InputError(f"the model's map is smaller than a training crop of {WIDE_SIDE} x {WIDE_SIDE} cells")
-    model.train().requires_grad_(True)
+    model.requires_grad_(True)
     optimizer, start = Optimizer(model), 0
     identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
     if checkpoint.exists():
@@ -92,7 +98,10 @@ def train(
     progress = tqdm(loader, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
     saved_at, average = time.monotonic(), None
     for step, crops in enumerate(progress, start):
-        model.zero_grad()
+        if step == recipe.settles_at:
+            _share_statistics(model, group)
+        # A batch's own statistics swing with its few fast objects, and the predicted speeds would swing with them.
+        model.train(step < recipe.settles_at).zero_grad()
         losses = torch.stack(detection_loss(model, crops, step / recipe.steps))
         (losses.sum() / group.size).backward()
         group.add_up_all([parameter.grad for parameter in model.parameters() if parameter.grad is not None])
