@@ -145,6 +145,14 @@ def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_p
     )
 
 
+def test_batch_norms_are_fixed_once_a_run_has_settled(monkeypatch, drives, tmp_path):
+    monkeypatch.setattr(recipe, "WARM_UP_STEPS", 1)
+    monkeypatch.setattr(trainer, "finished", lambda model: model)
+    model, real = trainer.new_model(0), RealScenes([NuScenes(drives)], [], trainer.SMALL_MODEL)
+    trainer.train(model, real, Recipe(8, 2, 0.001, 0, 0), tmp_path / "checkpoint", None, trainer.Group())
+    assert {layer.norm.num_batches_tracked.item() for layer in model.layers().values()} == {6}
+
+
 def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp_path):
     options = "train", drives, "--steps", 3, "--batch-size", 2, "--device", "cpu", "--output"
     cli(*options, tmp_path / "whole.safetensors")

@@ -40,7 +40,7 @@ class ObjectBank:
         # By ground cell, or the dense returns near the sensor would be all that is drawn.
         cells = np.unique(np.floor(ground.obstacles) @ (1000, 1), return_index=True)[1].tolist()
         pieces = [
-            (SCENERY, (*ground.obstacles[index], ground.feet[index]), rng.choice(PIECE_SIZES))
+            (SCENERY, np.append(ground.obstacles[index], ground.feet[index]), rng.choice(PIECE_SIZES))
             for index in rng.sample(cells, min(SCENERY_A_FRAME, len(cells)))
         ]
         pieces += [(UPRIGHT, foot, (1.2, 1.2, rng.choice([rng.uniform(1.5, 2.3), 5.0]))) for foot in ground.uprights()]

@@ -35,8 +35,8 @@ class Optimizer:
         """The processes share out the work of orthogonalising."""
         directions = []
         for index, (weight, momentum) in enumerate(zip(self.convs, self.momenta)):
-            grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            ahead = grad.lerp(momentum.lerp_(grad, 0.07), 0.93).flatten(1)
+            assert weight.grad is not None
+            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 0.07), 0.93).flatten(1)
             directions.append(_orthogonalised(ahead) if index % group.size == group.rank else ahead.zero_())
         group.add_up_all(directions)
         for weight, direction in zip(self.convs, directions):

@@ -96,15 +96,19 @@ def train(
         batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8
     )
     progress = tqdm(loader, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
+    # Every process must send the same tensors, even after a batch with no points.
+    gradients = [torch.zeros_like(parameter) for parameter in model.parameters()]
+    for parameter, gradient in zip(model.parameters(), gradients):
+        parameter.grad = gradient
     saved_at, average = time.monotonic(), None
     for step, crops in enumerate(progress, start):
         if step == recipe.settles_at:
             _share_statistics(model, group)
         # A batch's own statistics swing with its few fast objects, and the predicted speeds would swing with them.
-        model.train(step < recipe.settles_at).zero_grad()
+        model.train(step < recipe.settles_at).zero_grad(set_to_none=False)
         losses = torch.stack(detection_loss(model, crops, step / recipe.steps))
         (losses.sum() / group.size).backward()
-        group.add_up_all([parameter.grad for parameter in model.parameters() if parameter.grad is not None])
+        group.add_up_all(gradients)
         if not math.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 5.0)):
             raise InputError(f"training diverged at step {step}; lower the learning rate")
         optimizer.step(recipe.rate(step), group)
