@@ -29,9 +29,8 @@ class CenterPoint(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.encoder = (SparseEncoder if config.sparse_widths else SliceEncoder if config.slices else PillarEncoder)(
-            config
-        )
+        pillar_encoder = SliceEncoder if config.slices else PillarEncoder
+        self.encoder = SparseEncoder(config) if config.sparse_widths else pillar_encoder(config)
         channels = self.encoder.channels if isinstance(self.encoder, SparseEncoder) else config.pillar_widths[-1]
         self.block_layers: list[list[Layer]] = []
         for width, depth, stride in zip(config.block_widths, config.block_depths, config.block_strides):

@@ -36,7 +36,7 @@ MANY_POINTS = 16
 
 
 class SliceEncoder(nn.Module):
-    """The largest value of each fixed probe in each slice, and the pillar's place, go through layers of the pillar's.
+    """The largest value of each fixed probe in each slice, and the pillar's place, are the inputs of its layers.
 
     Nothing is learnt for a point, so the work for one is small and training needs no gradient there.
     """

@@ -58,10 +58,11 @@ def _band(tile: int, height: int, width: int, above: bool, below: bool) -> tuple
 
 
 class Winograd:
-    def __init__(self, weight: Tensor, bias: Tensor, tile: int) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, tile: int, precise: bool = True) -> None:
+        """`precise` transforms the filters in float64, which is too slow to repeat at every training step."""
         inputs, filters, outputs = (matrix.to(weight.device) for matrix in _transforms(tile))
         self.tile, self.bias, self.inputs, self.outputs = tile, bias, inputs.to(weight), outputs.to(weight)
-        taps = (weight if weight.requires_grad else weight.double()).permute(2, 3, 1, 0).reshape(9, -1)
+        taps = (weight.double() if precise else weight).permute(2, 3, 1, 0).reshape(9, -1)
         self.weight = (filters.to(taps) @ taps).to(weight).view(len(filters), -1, len(weight))
 
     def tiles(self, patches: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from mcglm_ros.simulation.world import World
 BEAM_PATTERNS = {16: (-15.0, 15.0, 1800), 32: (-30.67, 10.67, 1084), 64: (-24.8, 2.0, 1800), 128: (-22.5, 22.5, 1024)}
 
 
-def _elevation(points: Array) -> Array:
+def elevation(points: Array) -> Array:
     return np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1]))
 
 
@@ -33,7 +33,7 @@ class Lidar:
         steps = np.diff(azimuth[np.lexsort((azimuth, rows[:, 4]))])
         if np.count_nonzero(steps > 1e-4) < 100:
             return cls()
-        low, high = np.percentile(np.degrees(_elevation(rows)), (0.1, 99.9)).tolist()
+        low, high = np.percentile(np.degrees(elevation(rows)), (0.1, 99.9)).tolist()
         columns = np.clip(2 * np.pi / np.median(steps[steps > 1e-4]), 512, 2400)
         beams = np.clip(len(np.unique(rows[:, 4])), 16, 128)
         return cls(int(beams), pattern=(min(low, high - 10), high, int(columns)))
@@ -63,8 +63,9 @@ class Lidar:
 
     def resampled(self, points: Array, phase: float) -> Array:
         """Of a denser sensor's returns, the nearest to each ray. `phase` shifts the beams by a share of their pitch."""
-        points, columns = points[_elevation(points) <= self.elevations[-1]], self.columns
-        beam = _elevation(points) / (self.elevations[1] - self.elevations[0]) + phase
+        angles, columns = elevation(points), self.columns
+        in_view = angles <= self.elevations[-1]
+        points, beam = points[in_view], angles[in_view] / (self.elevations[1] - self.elevations[0]) + phase
         ray = beam.round() * 2 * columns + np.round(np.arctan2(points[:, 1], points[:, 0]) * columns / (2 * np.pi))
         order = np.argsort(np.abs(beam - beam.round()))
         return points[order[np.unique(ray[order], return_index=True)[1]]]

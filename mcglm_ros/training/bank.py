@@ -59,7 +59,7 @@ class ObjectBank:
                 views.append(Example(near[inside], box, np.array([name]), np.array([len(inside)])))
 
     def draw(self, lidar: Lidar, rng: Random) -> Example:
-        """One view, varied, perhaps farther off, and as that sensor would have sampled it."""
+        """One view, varied, perhaps at another range, and as that sensor would have sampled it."""
         name = rng.choices(list(self.objects), [min(len(kept), 50) ** 0.7 for kept in self.objects.values()])[0]
         item = rng.choice(rng.choice(list(self.objects[name].values())))
         small = item.boxes[0, 3] < 1.5

@@ -36,7 +36,8 @@ class Ground:
         patches = label(covered, np.ones((3, 3)))[0]
         owners, feet = patches[i, j], np.column_stack([self.obstacles, self.feet])
         narrow = [n for n, spans in enumerate(find_objects(patches), 1) if max(s.stop - s.start for s in spans) <= 4]
-        return [foot for n in narrow if np.hypot(*(foot := feet[owners == n].mean(axis=0))[:2]) < 32]
+        middles = [feet[owners == n].mean(axis=0) for n in narrow]
+        return [foot for foot in middles if np.hypot(*foot[:2]) < 32]
 
     def spot(self, rng: Random, distance: float) -> Array | None:
         (near,) = np.nonzero(np.abs(self.ranges - distance) < 1 + 0.08 * distance)

@@ -43,7 +43,7 @@ def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
 
 def _apply(layer: Layer, x: Tensor) -> Tensor:
     if x.is_cpu and (layer.kernel, layer.stride) == (3, 1) and x.shape[-1] % 4 == 0:
-        conv, maps = Winograd(layer.weight, layer.bias, tile=4), max(CACHED_CELLS // x.shape[-1] ** 2, 1)
+        conv, maps = Winograd(layer.weight, layer.bias, tile=4, precise=False), max(CACHED_CELLS // x.shape[-1] ** 2, 1)
         return layer.activate(torch.cat([conv.convolve(part) for part in x.split(maps)]))
     return layer.forward(x)
 

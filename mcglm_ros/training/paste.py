@@ -8,7 +8,7 @@ import numpy as np
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
 from mcglm_ros.geometry import Array, points_in_boxes, pose_from_euler
 from mcglm_ros.simulation import objects, scenery
-from mcglm_ros.simulation.lidar import Lidar
+from mcglm_ros.simulation.lidar import Lidar, elevation
 from mcglm_ros.simulation.terrain import FLAT
 from mcglm_ros.simulation.world import Body, World
 from mcglm_ros.training.bank import ObjectBank
@@ -77,7 +77,7 @@ def _visible(points: Array, occluders: Array) -> Array:
     def project(cloud: Array) -> tuple[Array, Array]:
         distance = np.hypot(cloud[:, 0], cloud[:, 1])
         column = ((np.arctan2(cloud[:, 1], cloud[:, 0]) + np.pi) * (1023.9 / (2 * np.pi))).astype(int)
-        return column * 200 + (np.degrees(np.arctan2(cloud[:, 2], distance)) + 90).astype(int), distance
+        return column * 200 + (np.degrees(elevation(cloud)) + 90).astype(int), distance
 
     nearest = np.full(1024 * 200, np.inf, np.float32)
     np.minimum.at(nearest, *project(occluders))
