@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--batch-size", type=number(int, 1, 1024), default=16, help="crops a step and process (default: %(default)s)"
     )
     parser.add_argument(
-        "--learning-rate", type=number(float, 1e-7, 1), help="default: 0.008 from scratch, 0.0003 when fine-tuning"
+        "--learning-rate", type=number(float, 1e-7, 1), help="default: 0.008 from scratch, 0.001 when fine-tuning"
     )
     parser.add_argument(
         "--simulated-share", type=number(float, 0, 1), default=0.625, help="of each batch (default: %(default)s)"
@@ -59,9 +59,10 @@ def run(args: Namespace) -> None:
     recipe = Recipe(
         args.steps,
         args.batch_size,
-        args.learning_rate or (3e-4 if fine_tuning else 8e-3),
+        args.learning_rate or (1e-3 if fine_tuning else 8e-3),
         args.simulated_share,
         args.seed,
+        fine_tuning,
     )
     job = [
         weights_hash(model),

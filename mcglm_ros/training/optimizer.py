@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from mcglm_ros.devices import ALONE, Group
 
 WEIGHT_DECAY = 0.05
+USUAL_RMS = 0.2  # of a weight that was trained under a BatchNorm
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
@@ -19,7 +20,14 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, relative: bool) -> None:
+        """Folded BatchNorms leave some layers' weights a hundred times the size of others'. With `relative`, a tensor
+        that starts out small takes small steps.
+        """
+        self.scales = {
+            p: (p.detach().square().mean().sqrt() / USUAL_RMS).clamp(0.01, 1).item() if relative else 1.0
+            for p in model.parameters()
+        }
         inner = {
             name
             for name, p in model.named_parameters()
@@ -27,8 +35,8 @@ class Optimizer:
         }
         self.convs = [p for name, p in model.named_parameters() if name in inner]
         self.momenta = [torch.zeros_like(p) for p in self.convs]
-        rest = [p for name, p in model.named_parameters() if name not in inner]
-        self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
+        rest = [{"params": [p]} for name, p in model.named_parameters() if name not in inner]
+        self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0)
 
     @torch.no_grad()
     def step(self, rate: float, group: Group = ALONE) -> None:
@@ -40,9 +48,10 @@ class Optimizer:
             directions.append(_orthogonalised(ahead) if index % group.size == group.rank else ahead.zero_())
         group.add_up_all(directions)
         for weight, direction in zip(self.convs, directions):
-            size = 0.2 * max(direction.shape) ** 0.5  # gives the update AdamW's usual magnitude
+            size = 0.2 * max(direction.shape) ** 0.5 * self.scales[weight]  # gives the update AdamW's usual magnitude
             weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction.reshape(weight.shape), alpha=rate * size)
-        self.adam.param_groups[0]["lr"] = rate
+        for entry in self.adam.param_groups:
+            entry["lr"] = rate * self.scales[entry["params"][0]]
         self.adam.step()
 
     def state(self) -> dict[str, Tensor]:

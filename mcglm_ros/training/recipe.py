@@ -12,6 +12,11 @@ class Recipe:
     learning_rate: float
     simulated_share: float
     seed: int
+    fine_tuning: bool = False
+
+    def progress(self, step: int) -> float:
+        """Through the stages of the loss. A trained model has passed the early ones."""
+        return 1.0 if self.fine_tuning else step / self.steps
 
     @property
     def settles_at(self) -> int:

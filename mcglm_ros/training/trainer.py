@@ -80,7 +80,7 @@ def train(
     if min(model.config.grid[:2]) < WIDE_SIDE * model.config.head_stride:
         raise InputError(f"the model's map is smaller than a training crop of {WIDE_SIDE} x {WIDE_SIDE} cells")
     model.requires_grad_(True)
-    optimizer, start = Optimizer(model), 0
+    optimizer, start = Optimizer(model, relative=recipe.fine_tuning), 0
     identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
     if checkpoint.exists():
         header, state = read_tensors(checkpoint, "training checkpoint")
@@ -106,7 +106,7 @@ def train(
             _share_statistics(model, group)
         # A batch's own statistics swing with its few fast objects, and the predicted speeds would swing with them.
         model.train(step < recipe.settles_at).zero_grad(set_to_none=False)
-        losses = torch.stack(detection_loss(model, crops, step / recipe.steps))
+        losses = torch.stack(detection_loss(model, crops, recipe.progress(step)))
         (losses.sum() / group.size).backward()
         group.add_up_all(gradients)
         if not math.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 5.0)):
