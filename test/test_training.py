@@ -5,6 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from support import cli, cli_error, on_two_ranks
 
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
@@ -25,10 +26,12 @@ from mcglm_ros.training.backgrounds import read_background
 from mcglm_ros.training.bank import UPRIGHT, ObjectBank
 from mcglm_ros.training.batches import Batches
 from mcglm_ros.training.crops import make_crop
-from mcglm_ros.training.example import Example
+from mcglm_ros.training.example import Example, with_lag
 from mcglm_ros.training.loss import detection_loss
+from mcglm_ros.training.optimizer import Optimizer
 from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes
+from mcglm_ros.training.variation import surface, varied
 
 
 @pytest.mark.parametrize("name", NUSCENES_CLASSES)
@@ -119,17 +122,68 @@ def test_posts_are_cut_out_as_scenery_and_walls_and_people_are_not_among_them():
     assert len(bank.objects["pedestrian"]) == 1
 
 
-def test_people_in_a_background_get_a_box_and_vehicles_are_removed(tmp_path):
-    rng = np.random.default_rng(0)
-    road, person, car = (
-        rng.uniform(low, high, (60, 3))
-        for low, high in (((-9, -9, -1.8), (9, 9, -1.8)), ((5, 1, -1.8), (5.4, 1.4, -0.1)), ((-8, 0, -1.8), (-4, 2, 0)))
-    )
-    np.pad(np.vstack([road, person, car]), ((0, 0), (0, 2))).astype("f4").tofile(tmp_path / "a.pcd.bin")
-    np.repeat(np.uint8([0, 5, 7]), 60).tofile(tmp_path / "a.classes.bin")
-    example = read_background(tmp_path / "a.pcd.bin")
-    assert (len(example.points), example.names.tolist()) == (120, ["pedestrian"])
-    np.testing.assert_allclose(example.boxes[0, :3], (5.2, 1.2, -0.95), atol=0.05)
+def scanned(name, x, y, yaw, lidar):
+    """One simulated object's returns, from 1.8 m up, and its box."""
+    world = World([Body(name, objects.make(name, Random(3), False), x, y, yaw)], FLAT)
+    rows = lidar.sweep(world, 0, pose_from_euler((0, 0, 1.8)), np.random.default_rng(0), ground=False)[0]
+    return rows, world.boxes(0)[0] - np.eye(9)[2] * 1.8
+
+
+def background(folder, by_class):
+    road = np.pad(np.mgrid[-20:20, -20:20].reshape(2, -1).T, ((0, 0), (0, 3))) - np.eye(5)[2] * 1.8
+    np.vstack([road, *by_class.values()]).astype("f4").tofile(folder / "a.pcd.bin")
+    np.repeat(np.uint8([0, *by_class]), [len(road), *map(len, by_class.values())]).tofile(folder / "a.classes.bin")
+    return read_background(folder / "a.pcd.bin")[0], len(road)
+
+
+def test_people_in_a_background_get_a_box_and_trucks_are_removed(tmp_path):
+    (person, box), (truck, _) = scanned("pedestrian", 7, 1, 0, Lidar()), scanned("truck", -12, 3, 1, Lidar())
+    example, road = background(tmp_path, {5: person, 8: truck})
+    assert (len(example.points), example.names.tolist()) == (road + len(person), ["pedestrian"])
+    np.testing.assert_allclose(example.boxes[0, :3], box[:3], atol=0.15)
+
+
+@pytest.mark.parametrize(("x", "y", "yaw"), [(10, 5, 0), (-9, 8, 0.9), (3, -12, 2.8), (-12, -6, 1.6)])
+def test_a_car_in_a_background_gets_the_box_that_it_was_scanned_in(tmp_path, x, y, yaw):
+    car, box = scanned("car", x, y, yaw, Lidar())
+    (found,) = background(tmp_path, {7: car})[0].boxes
+    assert np.linalg.norm(found[:3] - box[:3]) < 0.5
+    assert abs(np.sin(found[6] - yaw)) < 0.1
+
+
+def test_a_far_persons_surface_gives_the_near_view():
+    far, near = (scanned("pedestrian", x, 0, 1, Lidar(64, 0))[0] for x in (18, 9))
+    filled = Lidar(64).resampled(surface(far, np.random.default_rng(0)) - np.eye(5)[0] * 9, 0)
+    assert len(far) < 0.3 * len(near)
+    assert len(filled) == pytest.approx(len(near), rel=0.25)
+    assert np.median(KDTree(near[:, :3]).query(filled[:, :3])[0]) < 0.04
+    # Three rings on a person say nothing of what lies between them.
+    assert surface(scanned("pedestrian", 25, 0, 1, Lidar(32))[0], np.random.default_rng(0)) is None
+
+
+@pytest.mark.parametrize("name", ["pedestrian", "car"])
+def test_a_varied_object_stays_in_its_box_and_leaves_the_original_alone(name):
+    points, box = scanned(name, 12, 5, 1, Lidar(64))
+    item, rng = Example(with_lag(points), box[None], np.array([name]), np.array([len(points)])), Random(0)
+    for _ in range(20):
+        view = varied(item, Lidar(64), rng, distance=9)
+        assert np.hypot(*view.boxes[0, :2]) == pytest.approx(9)
+        assert len(points_in_boxes(view.points, view.boxes, margin=0.15)[0]) > 0.95 * len(view.points) > 30
+    np.testing.assert_array_equal(item.points, with_lag(points))
+
+
+def test_fine_tuning_moves_a_layer_by_the_same_share_however_it_was_folded():
+    def changes(size):
+        torch.manual_seed(0)
+        layer = torch.nn.Conv2d(4, 4, 3)
+        before = [parameter.data.mul_(size).clone() for parameter in layer.parameters()]
+        for parameter in layer.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        Optimizer(layer, relative=True).step(0.01)
+        return [((now - old).norm() / old.norm()).item() for now, old in zip(layer.parameters(), before)]
+
+    assert changes(0.1) == pytest.approx(changes(1), rel=1e-3)
+    assert min(changes(1)) > 0.005
 
 
 def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_path):

@@ -12,7 +12,7 @@ from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes, simulated_scene
 
 WINDOW = 24  # scenes of each kind that are in use at a time
-CROPS_A_SCENE = {"simulated": 24, "real": 16}
+CROPS_A_SCENE = {"simulated": 30, "real": 24}
 # Small crops hold more objects for the work. The last steps take wide ones, to learn a map with distant edges.
 SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.06
 SETTLED_PASTED_SHARE = 0.5  # of real scenes; pasted objects hide the recorded ones, and outnumber them

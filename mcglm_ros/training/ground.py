@@ -45,7 +45,7 @@ class Ground:
 
     def claim(self, box: Array) -> bool:
         covered = (np.abs(to_box_axes(self.obstacles, box)) < box[3:5] / 2 + 0.1).all(axis=1)
-        if covered.sum() > 2 or footprint_overlap(self.boxes, np.broadcast_to(box, self.boxes.shape)).sum() > 0.01:
+        if covered.sum() > 2 or footprint_overlap(self.boxes, np.broadcast_to(box, self.boxes.shape)).sum() > 0.1:
             return False
         self.boxes = np.vstack([self.boxes, box])
         return True

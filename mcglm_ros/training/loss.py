@@ -100,7 +100,7 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
     if progress >= STRICT_FROM:
         miss_weights = heat.new_tensor([STRICT_MISS_WEIGHTS.get(name, 1.0) for name in model.config.classes])
         people = joined([np.array(model.config.classes) == "pedestrian"])[classes]
-        peaks = torch.where(people, 1.5 * peaks**3, peaks)  # a handful of returns cannot show that it is a person
+        peaks = torch.where(people, 1.5 * peaks**3, peaks**2)  # a handful of returns cannot show what it is
     shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
     heat_loss = box_loss = shared.new_zeros(())
     first = 0

@@ -14,43 +14,46 @@ from mcglm_ros.simulation.world import Body, World
 from mcglm_ros.training.bank import ObjectBank
 from mcglm_ros.training.example import Example, with_lag
 from mcglm_ros.training.ground import Ground
+from mcglm_ros.training.variation import ripples, varied
 
-SIMULATED_SHARES = {**dict.fromkeys(NUSCENES_CLASSES, 1), "car": 9, "pedestrian": 4, "": 13}
+SIMULATED_SHARES = {**dict.fromkeys(NUSCENES_CLASSES, 1), "car": 9, "pedestrian": 5, "": 13}
 CLUTTER = {
     **dict.fromkeys([scenery.bush, scenery.furniture, scenery.heap], 1.0),
     **dict.fromkeys([scenery.shrub, scenery.pole, scenery.tree], 1.5),
     scenery.post: 3.0,
 }
 GLOSSY = ("car", "truck", "bus")
+BLIND_SHARE = 0.3
+
+
+def _put(item: Example, spot: Array) -> Example:
+    """Turned about the sensor, so that its visible side stays true."""
+    x, y, z, _, _, height = item.boxes[0, :6]
+    turn = pose_from_euler((0, 0, spot[2] + height / 2 - z), yaw=math.atan2(spot[1], spot[0]) - math.atan2(y, x))
+    turn[:2, 3] = spot[:2] - turn[:2, :2] @ (x, y)
+    return item.moved(turn)
 
 
 def _real_objects(ground: Ground, bank: ObjectBank, count: int, lidar: Lidar, rng: Random) -> list[Example]:
-    """Each is turned about the sensor and keeps its range, so that its density and visible side stay true."""
+    """Each goes to the range that it was sampled for."""
     placed = []
     for _ in range(count if bank.objects else 0):
-        item = bank.draw(lidar, rng)
-        x, y, z, _, _, height = item.boxes[0, :6]
-        if (spot := ground.spot(rng, math.hypot(x, y))) is not None:
-            turn = pose_from_euler(
-                (0, 0, spot[2] + height / 2 - z), yaw=math.atan2(spot[1], spot[0]) - math.atan2(y, x)
-            )
-            turn[:2, 3] = spot[:2] - turn[:2, :2] @ (x, y)
-            item = item.moved(turn)
-            if ground.claim(item.boxes[0]):
-                placed.append(item)
-    return placed
-
-
-def _ripples(rows: Array, radians_a_metre: float, noise: np.random.Generator) -> Array:
-    """Three smooth random fields between -2 and 2, at each point."""
-    phases = rows[:, :3] @ noise.normal(0, radians_a_metre, (3, 6)) + noise.uniform(0, 2 * np.pi, 6)
-    return np.sin(phases).reshape(-1, 3, 2).sum(axis=2)
+        item = varied(bank.draw(rng), lidar, rng)
+        distance = math.hypot(*item.boxes[0, :2])
+        if (spot := ground.spot(rng, distance)) is None:
+            continue
+        placed.append(_put(item, spot))
+        if item.names[0] == "pedestrian" and rng.random() < 0.25:
+            bearing = math.atan2(spot[1], spot[0]) + math.pi / 2 + rng.gauss(0, 0.6)
+            beside = spot + rng.uniform(0.7, 1.2) * np.array([math.cos(bearing), math.sin(bearing), 0])
+            placed.append(_put(varied(bank.draw(rng, "pedestrian"), lidar, rng, distance), beside))
+    return [item for item in placed if ground.claim(item.boxes[0])]
 
 
 def _simulated_objects(ground: Ground, count: int, lidar: Lidar, rng: Random) -> list[Example]:
     bodies = []
     for name in rng.choices(list(SIMULATED_SHARES), list(SIMULATED_SHARES.values()), k=count):
-        spot = ground.spot(rng, 4 + 42 * rng.random() ** 1.4)
+        spot = ground.spot(rng, 4 + 46 * rng.random() ** 1.4)
         if spot is None:
             continue
         for _ in range(rng.choice([1, 1, 1, 2, 3]) if name == "pedestrian" else 1):  # people walk together
@@ -65,9 +68,9 @@ def _simulated_objects(ground: Ground, count: int, lidar: Lidar, rng: Random) ->
     rows, owners = lidar.sweep(world, 0, np.eye(4), noise, ground=False)
     rows[:, 3] = (rows[:, 3] * noise.uniform(0.7, 2.5, len(bodies))[owners]).clip(0, 255)
     # Real surfaces are not flat, and curved paint loses its echoes in patches.
-    rows[:, :3] += rng.uniform(0, 0.025) * _ripples(rows, 4, noise)
+    rows[:, :3] += rng.uniform(0, 0.025) * ripples(rows, 4, noise)
     patches = np.where(np.isin(world.names, GLOSSY), noise.uniform(0, 2.5, len(bodies)), np.inf)
-    rows = rows[_ripples(rows, 2.5, noise)[:, 0] < patches[owners]]
+    rows = rows[ripples(rows, 2.5, noise)[:, 0] < patches[owners]]
     return [Example(with_lag(rows), world.boxes(0), world.names, np.zeros(len(bodies), int))]
 
 
@@ -85,6 +88,12 @@ def _visible(points: Array, occluders: Array) -> Array:
     return points.compress(distance < nearest[cells] * 1.05 + 0.5, axis=0)
 
 
+def _with_blind_sectors(points: Array, rng: Random) -> Array:
+    """The edge of a sensor's view, or a part of the vehicle, cuts objects off."""
+    waves = np.sin(rng.randint(4, 9) * np.arctan2(points[:, 1], points[:, 0]) + rng.uniform(0, 2 * np.pi))
+    return points.compress(waves < rng.uniform(0.6, 0.95), axis=0)
+
+
 def paste(example: Example, bank: ObjectBank, real: int, simulated: int, lidar: Lidar, rng: Random) -> Example:
     """Tries to add that many objects of each kind. Point counts are taken afresh."""
     ground = Ground(example)
@@ -93,6 +102,8 @@ def paste(example: Example, bank: ObjectBank, real: int, simulated: int, lidar: 
     if items:
         added = whole.points[len(points) :]
         points = np.concatenate([_visible(points, added), _visible(added, _above_road(points))])
+        if rng.random() < BLIND_SHARE:
+            points = _with_blind_sectors(points, rng)
     counts = np.array([len(inside) for inside in points_in_boxes(points, whole.boxes)], int)
     return Example(points, whole.boxes, whole.names, counts)
 

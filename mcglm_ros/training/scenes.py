@@ -11,7 +11,6 @@ import numpy as np
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.data.clouds import IntensityScale
 from mcglm_ros.data.nuscenes import NuScenes
-from mcglm_ros.data.point_files import read_float_rows
 from mcglm_ros.errors import InputError
 from mcglm_ros.geometry import Array, pose_from_euler
 from mcglm_ros.mounting import to_model_frame
@@ -57,8 +56,8 @@ def _standing(example: Example) -> Example:
 
 def _thinned(clouds: list[Array], lidar: Lidar, rng: Random) -> tuple[list[Array], Lidar]:
     """As a sensor with fewer rings, fewer firings a turn or more lost echoes would have seen them."""
-    ring_step = rng.choice([1, 1, 1, 2, 3] if lidar.beams > 40 else [1, 1, 1, 1, 2])
-    column_step = rng.choice([1, 2] if lidar.columns > 1500 else [1])
+    ring_step = rng.choice([1, 1, 1, 2, 3, 3] if lidar.beams > 40 else [1, 1, 1, 1, 2])
+    column_step = rng.choice([2] if ring_step == 3 else [1, 1, 2]) if lidar.columns > 1500 else 1
     phase, share, noise = rng.randrange(6), rng.choice([1, 1, 1, 0.7]), np.random.default_rng(rng.getrandbits(64))
 
     def kept(rows: Array) -> Array:
@@ -89,13 +88,13 @@ class RealScenes:
         for folder in backgrounds:
             if not (clouds := sorted(folder.glob("*.pcd.bin"))):
                 raise InputError(f"{folder} has no *.pcd.bin clouds")
-            add_source(clouds, [""] * len(clouds))
+            add_source(clouds, [cloud.name.partition(".")[0][:-2] for cloud in clouds])
         self._cumulative = np.cumsum(weights).tolist()
         rng = Random(0)
         for index in dict.fromkeys(self._draw(rng, BANK_FRAMES)) if self.frames else ():
             if isinstance(frame := self.frames[index], Path):
-                example = read_background(frame)
-                identities = np.full(len(example.boxes), frame.name)
+                example = read_background(frame)[0]
+                identities = np.array([f"{frame} {number}" for number in range(len(example.boxes))])
             else:
                 example, (scene, scan) = self._labelled(*frame, sweeps=1)[0], frame[0].keyframes[frame[1]]
                 identities = frame[0].labels(scene.scans[scan]).instances
@@ -136,7 +135,7 @@ class RealScenes:
     def draw(self, rng: Random, pasting: bool) -> Example:
         frame = self.frames[self._draw(rng, 1)[0]]
         if isinstance(frame, Path):
-            example = self._filled(read_background(frame), Lidar.like(read_float_rows(frame, 5)), pasting, rng)
+            example = self._filled(*read_background(frame), pasting, rng)
         else:
             example, lidar = self._labelled(*frame, rng.randint(2, 10) if rng.random() < 0.3 else 1, rng)
             if example.points[:, 4].any():
