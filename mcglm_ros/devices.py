@@ -28,6 +28,11 @@ def full_precision() -> AbstractContextManager[None]:
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
+def has_quick_bfloat16(device: torch.device) -> bool:
+    """Whether it is a CPU that multiplies them itself. Any other emulates that, far more slowly than float32."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 @dataclass(frozen=True)
 class Group:
     """The processes that share a job; by default, this one alone."""

@@ -1,5 +1,6 @@
 """The simulator and the trainer."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -21,7 +22,7 @@ from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.simulation.parts import Shape, Surface, slab
 from mcglm_ros.simulation.terrain import FLAT
 from mcglm_ros.simulation.world import Body, World
-from mcglm_ros.training import recipe, trainer
+from mcglm_ros.training import loss, recipe, trainer
 from mcglm_ros.training.backgrounds import read_background
 from mcglm_ros.training.bank import UPRIGHT, ObjectBank
 from mcglm_ros.training.batches import Batches
@@ -186,6 +187,22 @@ def test_fine_tuning_moves_a_layer_by_the_same_share_however_it_was_folded():
     assert min(changes(1)) > 0.005
 
 
+@pytest.mark.parametrize("slices", [12, 0])
+def test_bfloat16_gives_the_gradients_of_float32(monkeypatch, slices):
+    config = replace(trainer.SMALL_MODEL, slices=slices)
+    crops = Batches(config, RealScenes([], [], config), Recipe(1, 2, 0, 1, seed=1))[0]
+
+    def gradients(quick):
+        monkeypatch.setattr(loss, "has_quick_bfloat16", lambda device: quick)
+        model = trainer.finished(trainer.new_model(0, config)).requires_grad_(True)
+        return torch.autograd.grad(sum(detection_loss(model, crops, 1)), list(model.parameters()))
+
+    similarities = [
+        torch.cosine_similarity(a.flatten(), b.flatten(), 0) for a, b in zip(*map(gradients, (True, False)))
+    ]
+    assert 0.97 < min(similarities) < 0.99999
+
+
 def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_path):
     config, real = trainer.SMALL_MODEL, RealScenes([], [], trainer.SMALL_MODEL)
     crops, model = Batches(config, real, Recipe(1, 6, 0, 1, seed=1))[0], trainer.new_model(0)
@@ -194,6 +211,7 @@ def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_p
     monkeypatch.setattr(trainer, "finished", lambda model: model)
     trainer.train(model, real, Recipe(25, 3, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
     assert sum(detection_loss(model, crops, 1)).item() < 0.85 * before
+    monkeypatch.setattr(loss, "has_quick_bfloat16", lambda device: False)
     assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(
         sum(detection_loss(fold(model), crops, 1)).item(), rel=1e-4
     )

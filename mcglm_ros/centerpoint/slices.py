@@ -69,7 +69,7 @@ class SliceEncoder(nn.Module):
 
         probes = constant(sum(PROBES, ()), points).view(len(PROBES), -1)
         values = torch.addmm(probes[:, -1], scaled.sub_(cells), probes[:, :-1].T).clamp_(-PROBE_LIMIT, PROBE_LIMIT)
-        table = points.new_zeros(pillars, slices + 1, len(PROBES))
+        table = values.new_zeros(pillars, slices + 1, len(PROBES))
         table.flatten(0, 1).scatter_reduce_(0, slots[:, None].expand_as(values), values, "amax", include_self=False)
 
         centres = ((voxels.coords[:, :2] + 0.5) * constant(size[:2], points) + constant(low[:2], points)) / RANGE_UNIT_M

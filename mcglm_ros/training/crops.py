@@ -52,13 +52,16 @@ def _anchor(scene: Example, classes: tuple[str, ...], rng: Random) -> Array:
     return scene.points[rng.randrange(len(scene.points)), :3] if len(scene.points) else np.zeros(3)
 
 
-def _thinned(points: Array, origin: Array, pillars: int, most: int, config: ModelConfig, rng: Random) -> Array:
-    """The points in a square of pillars, about `most` at most in each."""
-    x, y = (np.floor((points[:, i] - np.float32(origin[i])) / config.voxel_size[i]).astype(np.int32) for i in (0, 1))
-    (inside,) = np.nonzero((x >= 0) & (x < pillars) & (y >= 0) & (y < pillars))
-    pillar = y[inside] * pillars + x[inside]
+def _thinned(points: Array, transform: Array, origin: Array, pillars: int, config: ModelConfig, rng: Random) -> Array:
+    """The points that the transform brings into a square of pillars, and only a few dozen in each."""
+    size, axes = np.array(config.voxel_size[:2])[:, None], np.pad(transform[:2, :3], ((0, 0), (0, 2)))
+    places = (axes / size).astype(np.float32) @ points.T
+    places += ((transform[:2, 3:] - origin[:, None]) / size).astype(np.float32)
+    (inside,) = np.nonzero(((places >= 0) & (places < pillars)).all(axis=0))
+    x, y = places.take(inside, axis=1).astype(np.int32)
+    pillar, most = (y * pillars + x).astype(np.intp), config.max_points or rng.choice(POINTS_A_PILLAR)
     drawn = np.random.default_rng(rng.getrandbits(64)).random(len(inside), np.float32)
-    return points.take(inside[drawn * np.bincount(pillar)[pillar] < most], axis=0)
+    return points.take(inside[drawn < (most / np.bincount(pillar).clip(1)).take(pillar)], axis=0)
 
 
 def make_crop(scene: Example, side: int, config: ModelConfig, rng: Random) -> Crop:
@@ -69,12 +72,9 @@ def make_crop(scene: Example, side: int, config: ModelConfig, rng: Random) -> Cr
     corner = np.clip(focus - side / 2, 0, np.array(config.grid[:2]) // config.head_stride - side).astype(int)
     origin = low + corner * cell
 
-    x, y = (scene.points[:, :3] @ transform[i, :3].astype(np.float32) - np.float32(origin[i]) for i in (0, 1))
-    near = (x > -1) & (x < side * cell[0] + 1) & (y > -1) & (y < side * cell[1] + 1)
-    example = replace(scene, points=scene.points.compress(near, axis=0)).moved(transform)
-    merged = bool(example.points[:, 4].any())
-    most = config.max_points or rng.choice(POINTS_A_PILLAR)
-    points = _thinned(example.points, origin, side * config.head_stride, most, config, rng)
+    kept = _thinned(scene.points, transform, origin, side * config.head_stride, config, rng)
+    example = replace(scene, points=kept).moved(transform)
+    points, merged = example.points, bool(kept[:, 4].any())
     points[:, 3] = (points[:, 3] * (0.0 if rng.random() < 0.15 else math.exp(rng.uniform(-1.1, 1.1)))).clip(0, 255)
 
     heat = np.zeros((len(config.classes), side, side), np.float32)

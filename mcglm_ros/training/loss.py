@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint, scatter_pillars
 from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.centerpoint.winograd import Winograd
+from mcglm_ros.devices import has_quick_bfloat16
 from mcglm_ros.geometry import Array
 from mcglm_ros.training.crops import Crop
 
@@ -38,14 +40,27 @@ def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
     if len(counts) < 2:
         return torch.zeros(len(crops), config.pillar_widths[-1], side, side, device=model.device)
     voxels = replace(parts[0], points=points, owner=torch.repeat_interleave(counts), coords=coords, counts=counts)
-    return scatter_pillars(model.encoder(voxels), torch.cat(cells), (len(crops), side, side))
+    # The frameworks' encoder reads coordinates in metres, for which bfloat16 has too few digits.
+    with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and config.slices > 0):
+        return scatter_pillars(model.encoder(voxels), torch.cat(cells), (len(crops), side, side))
 
 
 def _apply(layer: Layer, x: Tensor) -> Tensor:
-    if x.is_cpu and (layer.kernel, layer.stride) == (3, 1) and x.shape[-1] % 4 == 0:
+    slow_products = x.is_cpu and not torch.is_autocast_enabled("cpu")
+    if slow_products and (layer.kernel, layer.stride) == (3, 1) and x.shape[-1] % 4 == 0:
         conv, maps = Winograd(layer.weight, layer.bias, tile=4, precise=False), max(CACHED_CELLS // x.shape[-1] ** 2, 1)
         return layer.activate(torch.cat([conv.convolve(part) for part in x.split(maps)]))
     return layer.forward(x)
+
+
+def _forward(model: CenterPoint, crops: list[Crop], cells: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """For each task, its logits everywhere and its raw boxes at its own cells."""
+    with torch.autocast("cpu", enabled=has_quick_bfloat16(model.device)):
+        shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
+        return [
+            (task.heat(_apply(task.heat_hidden, shared)).float(), task.regress(shared, own).float())
+            for task, own in zip(model.task_heads, cells)
+        ]
 
 
 def _false_alarms(logits: Tensor, heat: Tensor) -> Tensor:
@@ -101,17 +116,13 @@ def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tu
         miss_weights = heat.new_tensor([STRICT_MISS_WEIGHTS.get(name, 1.0) for name in model.config.classes])
         people = joined([np.array(model.config.classes) == "pedestrian"])[classes]
         peaks = torch.where(people, 1.5 * peaks**3, peaks**2)  # a handful of returns cannot show what it is
-    shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
-    heat_loss = box_loss = shared.new_zeros(())
-    first = 0
-    for task in model.task_heads:
-        end = first + task.heat.out_channels
-        own = (classes >= first) & (classes < end)
-        logits = task.heat(_apply(task.heat_hidden, shared))
+    spans = list(pairwise(accumulate(map(len, model.config.tasks), initial=0)))
+    owned = [(classes >= first) & (classes < end) for first, end in spans]
+    heat_loss = box_loss = heat.new_zeros(())
+    for (first, end), own, (logits, raw) in zip(spans, owned, _forward(model, crops, [cells[own] for own in owned])):
         rows = logits.permute(0, 2, 3, 1).flatten(0, 2)[cells[own]]
         heat_loss = heat_loss + _false_alarms(logits, heat[:, first:end]) @ miss_weights[first:end]
         heat_loss = heat_loss + _recognition(rows, classes[own] - first, weights[own], peaks[own])
-        box_loss = box_loss + _regression(task.regress(shared, cells[own]), targets[own], progress) @ weights[own]
-        first = end
+        box_loss = box_loss + _regression(raw, targets[own], progress) @ weights[own]
     objects = weights.sum().clamp(min=len(crops))
     return heat_loss / objects, box_loss / objects

@@ -1,9 +1,9 @@
-"""Muon for the convolutions, AdamW for the rest. torch.optim.Muon takes no conv weights and computes in bfloat16."""
+"""Muon for the convolutions, AdamW for the rest. torch.optim.Muon takes no conv weights and always uses bfloat16."""
 
 import torch
 from torch import Tensor, nn
 
-from mcglm_ros.devices import ALONE, Group
+from mcglm_ros.devices import ALONE, Group, has_quick_bfloat16
 
 WEIGHT_DECAY = 0.05
 USUAL_RMS = 0.2  # of a weight that was trained under a BatchNorm
@@ -13,10 +13,11 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     """Newton-Schulz steps that bring every singular value near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+    with torch.autocast("cpu", enabled=has_quick_bfloat16(x.device)):
+        for _ in range(5):
+            gram = x @ x.T
+            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return (x.T if tall else x).to(matrix.dtype)
 
 
 class Optimizer:
