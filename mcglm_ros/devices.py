@@ -29,8 +29,10 @@ def full_precision() -> AbstractContextManager[None]:
 
 
 def has_quick_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU that multiplies them itself. Any other emulates that, far more slowly than float32."""
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    """Whether it multiplies them itself. Any other emulates that, far more slowly than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @dataclass(frozen=True)

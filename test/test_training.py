@@ -9,10 +9,11 @@ import torch
 from scipy.spatial import KDTree
 from support import cli, cli_error, on_two_ranks
 
-from mcglm_ros.centerpoint.config import NUSCENES_CLASSES
+from mcglm_ros.centerpoint.config import NUSCENES_CLASSES, ModelConfig
 from mcglm_ros.centerpoint.decode import decode
 from mcglm_ros.centerpoint.loading import load_model
 from mcglm_ros.centerpoint.model_file import weights_hash
+from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.data.nuscenes import NuScenes
 from mcglm_ros.geometry import points_in_boxes, pose_from_euler
@@ -22,11 +23,11 @@ from mcglm_ros.simulation.lidar import Lidar
 from mcglm_ros.simulation.parts import Shape, Surface, slab
 from mcglm_ros.simulation.terrain import FLAT
 from mcglm_ros.simulation.world import Body, World
-from mcglm_ros.training import loss, recipe, trainer
+from mcglm_ros.training import batches, loss, recipe, trainer
 from mcglm_ros.training.backgrounds import read_background
 from mcglm_ros.training.bank import UPRIGHT, ObjectBank
 from mcglm_ros.training.batches import Batches
-from mcglm_ros.training.crops import make_crop
+from mcglm_ros.training.crops import Scene, make_crops
 from mcglm_ros.training.example import Example, with_lag
 from mcglm_ros.training.loss import detection_loss
 from mcglm_ros.training.optimizer import Optimizer
@@ -52,15 +53,47 @@ def test_a_simulated_objects_returns_lie_in_its_box(name):
         assert len(inside) >= 0.95 * (bodies == index).sum() > 0
 
 
+def batch(config, size, roots=(), step=0, device="cpu"):
+    real = RealScenes([NuScenes(root) for root in roots], [], config)
+    return next(Batches(config, real, Recipe(20, size, 0, 0.5, seed=1)).starting_at(step, torch.device(device)))
+
+
 @pytest.mark.parametrize("step", [0, 19])
 def test_targets_decode_to_boxes_that_hold_points(drives, step):
-    config = trainer.SMALL_MODEL
-    for crop in Batches(config, RealScenes([NuScenes(drives)], [], config), Recipe(20, 6, 0, 0.5, 0))[step]:
-        cells = (crop.cells // crop.side + crop.corner[1]) * 128 + crop.cells % crop.side + crop.corner[0]
-        boxes = decode(torch.from_numpy(crop.targets), torch.from_numpy(cells), 128, config).numpy()
-        assert crop.weights.sum() == pytest.approx(crop.peaks.sum(), abs=1e-4)
-        assert (crop.heat.reshape(10, -1)[crop.classes, crop.cells][crop.peaks > 0] == 1).all()
-        assert sum(len(inside) > 0 for inside in points_in_boxes(crop.points, boxes, 0.2)) >= 0.85 * len(boxes)
+    crops = batch(trainer.SMALL_MODEL, 4, [drives], step)
+    targets, side = crops.targets, crops.side
+    owners, rows, columns = torch.unravel_index(targets.cells, (4, side, side))
+    cells = (rows + crops.corners[owners, 1]) * 128 + columns + crops.corners[owners, 0]
+    boxes = decode(targets.raw, cells, 128, trainer.SMALL_MODEL)
+    assert targets.weights.sum() == pytest.approx(targets.peaks.sum(), abs=1e-4)
+    assert (targets.heat[owners, targets.classes, rows, columns][targets.peaks > 0] == 1).all()
+    for crop in range(4):
+        held = points_in_boxes(crops.points[crops.owners == crop].numpy(), boxes[owners == crop].numpy(), 0.2)
+        assert sum(len(inside) > 0 for inside in held) >= 0.85 * len(held) > 0
+
+
+def test_a_crops_boxes_turn_and_stretch_with_its_points():
+    """The points are a box's centre, its nose, its roof, and where it will be in a second."""
+    box, marks = [10, 4, -1, 4, 2, 1.6, np.pi / 2, 3, -2], [[10, 4, -1], [10, 6, -1], [10, 4, -0.2], [13, 2, -1]]
+    example = Example(np.pad(np.float32(marks), ((0, 0), (0, 2))), np.array([box]), np.array(["car"]), np.array([40]))
+    config, noise = trainer.SMALL_MODEL, np.random.default_rng(0)
+    crops = make_crops([Scene.of(example, config.classes, noise)] * 20, 64, config, noise)
+    cells, raw = (column[crops.targets.peaks > 0] for column in (crops.targets.cells, crops.targets.raw))
+    boxes = decode(raw, (cells // 64 % 64 + crops.corners[:, 1]) * 128 + cells % 64 + crops.corners[:, 0], 128, config)
+    centre, nose, roof, later = crops.points[:, :3].view(20, 4, 3).unbind(1)
+    ahead = torch.stack([boxes[:, 6].cos(), boxes[:, 6].sin()], dim=1) * boxes[:, 3:4] / 2
+    found = centre, (nose - centre)[:, :2], (roof - centre)[:, 2], (later - centre)[:, :2]
+    torch.testing.assert_close(found, (boxes[:, :3], ahead, boxes[:, 5] / 2, boxes[:, 7:]), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("config", [trainer.SMALL_MODEL, ModelConfig()], ids=["slices", "pillars"])
+def test_training_sees_the_map_that_detection_does(config):
+    crops, model = batch(config, 2), trainer.finished(trainer.new_model(0, config))
+    side = crops.side * config.head_stride
+    for index, (ours, (x, y)) in enumerate(zip(loss._canvas(model, crops), crops.corners * config.head_stride)):
+        whole = model.canvas(voxelize(crops.points[crops.owners == index], config))
+        assert ours.any()
+        torch.testing.assert_close(ours, whole[0, :, y : y + side, x : x + side], atol=1e-4, rtol=1e-4)
 
 
 def test_the_winograd_conv_has_the_gradients_of_a_plain_one():
@@ -101,10 +134,11 @@ def test_a_sensors_pattern_is_read_from_its_sweep(beams):
 def test_an_object_counts_by_how_well_it_is_seen(count, weight):
     box = np.array([[10.0, 0, -1, 4, 2, 1.6, 0, 0, 0]])
     scene = Example(np.float32([[10, 0, -1, 20, 0]] * count), box, np.array(["car"]), np.array([count]))
-    crop = make_crop(scene, 32, trainer.SMALL_MODEL, Random(0))
-    assert crop.peaks.sum() == weight
+    config, noise = trainer.SMALL_MODEL, np.random.default_rng(0)
+    targets = make_crops([Scene.of(scene, config.classes, noise)], 32, config, noise).targets
+    assert targets.peaks.sum() == weight
     # Where nothing is taught, no other class is punished either.
-    assert (crop.heat[1:].max() > 0.8) == (weight == 0)
+    assert (targets.heat[0, 1:].max() > 0.8) == (weight == 0)
 
 
 def test_posts_are_cut_out_as_scenery_and_walls_and_people_are_not_among_them():
@@ -190,7 +224,7 @@ def test_fine_tuning_moves_a_layer_by_the_same_share_however_it_was_folded():
 @pytest.mark.parametrize("slices", [12, 0])
 def test_bfloat16_gives_the_gradients_of_float32(monkeypatch, slices):
     config = replace(trainer.SMALL_MODEL, slices=slices)
-    crops = Batches(config, RealScenes([], [], config), Recipe(1, 2, 0, 1, seed=1))[0]
+    crops = batch(config, 2)
 
     def gradients(quick):
         monkeypatch.setattr(loss, "has_quick_bfloat16", lambda device: quick)
@@ -203,13 +237,23 @@ def test_bfloat16_gives_the_gradients_of_float32(monkeypatch, slices):
     assert 0.97 < min(similarities) < 0.99999
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_cuda_gives_the_gradients_of_the_cpu():
+    def gradients(device):
+        model = load_model(None, None, None).requires_grad_(True).to(device)
+        losses = detection_loss(model, batch(model.config, 4, device=device), 1)
+        return torch.cat([part.flatten().cpu() for part in torch.autograd.grad(sum(losses), list(model.parameters()))])
+
+    assert torch.cosine_similarity(gradients("cuda"), gradients("cpu"), 0) > 0.95
+
+
 def test_training_lowers_the_loss_and_folding_changes_nothing(monkeypatch, tmp_path):
     config, real = trainer.SMALL_MODEL, RealScenes([], [], trainer.SMALL_MODEL)
-    crops, model = Batches(config, real, Recipe(1, 6, 0, 1, seed=1))[0], trainer.new_model(0)
+    crops, model = batch(config, 6), trainer.new_model(0)
     before, fold = sum(detection_loss(model, crops, 1)).item(), trainer.finished
     monkeypatch.setattr(recipe, "WARM_UP_STEPS", 1)
     monkeypatch.setattr(trainer, "finished", lambda model: model)
-    trainer.train(model, real, Recipe(25, 3, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
+    trainer.train(model, real, Recipe(40, 3, 0.01, 1, 0), tmp_path / "checkpoint", None, trainer.Group())
     assert sum(detection_loss(model, crops, 1)).item() < 0.85 * before
     monkeypatch.setattr(loss, "has_quick_bfloat16", lambda device: False)
     assert sum(detection_loss(model.eval(), crops, 1)).item() == pytest.approx(
@@ -226,6 +270,7 @@ def test_batch_norms_are_fixed_once_a_run_has_settled(monkeypatch, drives, tmp_p
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, drives, tmp_path):
+    monkeypatch.setattr(batches, "CROPS_A_SCENE", 1)  # so that the window has moved
     options = "train", drives, "--steps", 3, "--batch-size", 2, "--device", "cpu", "--output"
     cli(*options, tmp_path / "whole.safetensors")
     steps = []

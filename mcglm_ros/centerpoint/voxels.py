@@ -1,6 +1,6 @@
 """Sorting points into pillars or voxels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import torch
@@ -28,8 +28,13 @@ class Voxels:
         return torch.segment_reduce(values, "mean", lengths=self.counts, unsafe=True, initial=0)
 
 
-def voxelize(points: Tensor, config: ModelConfig, shapes: Shapes = EXACT) -> Voxels:
-    """As in the frameworks, the first points of a cell and the first cells of a cloud are the ones kept."""
+def voxelize(
+    points: Tensor, config: ModelConfig, shapes: Shapes = EXACT, batch: tuple[Tensor, int] | None = None
+) -> Voxels:
+    """As in the frameworks, the first points of a cell and the first cells of a cloud are the ones kept.
+
+    `batch` is each point's cloud and the number of clouds. A pillar then has its cloud for z, and none is dropped.
+    """
     nx, ny, nz = config.grid
     # By a tensor: CUDA would multiply by a number's reciprocal, and put points on an edge into other cells.
     x, y, z = (
@@ -40,6 +45,8 @@ def voxelize(points: Tensor, config: ModelConfig, shapes: Shapes = EXACT) -> Vox
         z = z * 0
     # Zero just for those inside, and NaN for NaN.
     beyond = reduce(Tensor.add_, ((v.clamp(0, n - 1) - v).abs_() for v, n in ((x, nx), (y, ny), (z, nz))))
+    if batch:
+        (z, nz), config = batch, replace(config, max_cells=0)
     outside = nx * ny * nz
     key, order = torch.where(beyond == 0, (z.int() * ny + y.int()) * nx + x.int(), outside).sort(stable=True)
 

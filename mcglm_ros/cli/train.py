@@ -30,6 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--batch-size", type=number(int, 1, 1024), default=16, help="crops a step and process (default: %(default)s)"
     )
     parser.add_argument(
+        "--crop-cells",
+        type=int,
+        choices=(32, 48, 64),
+        default=32,
+        help="a crop's side, in cells of the head's map (default: %(default)s)",
+    )
+    parser.add_argument(
         "--learning-rate", type=number(float, 1e-7, 1), help="default: 0.008 from scratch, 0.001 when fine-tuning"
     )
     parser.add_argument(
@@ -63,6 +70,7 @@ def run(args: Namespace) -> None:
         args.simulated_share,
         args.seed,
         fine_tuning,
+        args.crop_cells,
     )
     job = [
         weights_hash(model),

@@ -1,48 +1,61 @@
-"""The batch of each training step. It depends on the seed and the step alone, so a resumed run repeats exactly."""
+"""The batch of each training step. It depends on the seed and the step alone, so a resumed run sees the same data."""
 
-from functools import lru_cache
+import os
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
 from random import Random
 
-from torch.utils.data import Dataset
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.training.crops import Crop, make_crop
-from mcglm_ros.training.example import Example
+from mcglm_ros.training.crops import Crops, Scene, make_crops
 from mcglm_ros.training.recipe import Recipe
 from mcglm_ros.training.scenes import RealScenes, simulated_scene
 
-WINDOW = 24  # scenes of each kind that are in use at a time
-CROPS_A_SCENE = {"simulated": 30, "real": 24}
-# Small crops hold more objects for the work. The last steps take wide ones, to learn a map with distant edges.
-SMALL_SIDE, WIDE_SIDE, WIDE_SHARE = 32, 48, 0.06
+CROPS_A_SCENE = 48
+WINDOW_BATCHES, MAX_WINDOW = 4, 512  # scenes that are in use at a time
 SETTLED_PASTED_SHARE = 0.5  # of real scenes; pasted objects hide the recorded ones, and outnumber them
+EVENNESS, SETTLED_EVENNESS = 0.4, 0.15  # of the classes; while trucks are too common, a sparse car is taken for one
 
 
-class Batches(Dataset[list[Crop]]):
-    """A scene costs more than a crop, so each serves several crops while a window slides over the scenes."""
+class Batches(Dataset[Scene]):
+    """A scene costs far more than a crop, so each serves many crops while a window slides over the scenes."""
 
     def __init__(self, config: ModelConfig, real: RealScenes, recipe: Recipe, rank: int = 0) -> None:
-        self.config, self.real, self.seed = config, real, f"{recipe.seed} {rank}"
-        self.wide_from, self.settles_at = (1 - WIDE_SHARE) * recipe.steps, recipe.settles_at
-        simulated = round(recipe.batch_size * recipe.simulated_share) if real.frames else recipe.batch_size
-        self.counts = {"simulated": simulated, "real": recipe.batch_size - simulated}
+        self.config, self.real, self.recipe, self.rank = config, real, recipe, rank
+        self.window = min(WINDOW_BATCHES * recipe.batch_size, MAX_WINDOW)
 
-    @lru_cache(4 * WINDOW)  # noqa: B019
-    def _scene(self, kind: str, number: int, settled: bool) -> Example:
-        rng = Random(f"{self.seed} {kind} {number}")
-        if kind == "simulated":
-            return simulated_scene(rng, self.real.bank)
-        return self.real.draw(rng, pasting=not settled or rng.random() < SETTLED_PASTED_SHARE)
+    def _first(self, step: int) -> int:
+        return step * self.recipe.batch_size // CROPS_A_SCENE
 
-    def __getitem__(self, step: int) -> list[Crop]:
-        rng, side = Random(f"{self.seed} step {step}"), SMALL_SIDE if step < self.wide_from else WIDE_SIDE
-        return [
-            make_crop(
-                self._scene(kind, step * count // CROPS_A_SCENE[kind] + rng.randrange(WINDOW), step >= self.settles_at),
-                side,
-                self.config,
-                rng,
-            )
-            for kind, count in self.counts.items()
-            for _ in range(count)
-        ]
+    def __getitem__(self, number: int) -> Scene:
+        rng, share = Random(f"{self.recipe.seed} {self.rank} {number}"), self.recipe.simulated_share
+        settled = number >= self._first(self.recipe.settles_at) + self.window
+        if not self.real.frames or int((number + 1) * share) > int(number * share):
+            example = simulated_scene(rng, self.real.bank, SETTLED_EVENNESS if settled else EVENNESS)
+        else:
+            example = self.real.draw(rng, pasting=not settled or rng.random() < SETTLED_PASTED_SHARE)
+        return Scene.of(example, self.config.classes, np.random.default_rng(rng.getrandbits(64)))
+
+    def starting_at(self, start: int, device: torch.device) -> Iterator[Crops]:
+        """The other cores make scenes for a GPU. A CPU is slow enough to be served by one."""
+        recipe, made = self.recipe, self._first(start)
+        spare_cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(made, self._first(recipe.steps - 1) + self.window),
+            num_workers=1 if device.type == "cpu" else max(spare_cores, 1),
+            collate_fn=Scene._make,
+            prefetch_factor=4,
+        )
+        scenes = (scene._replace(points=scene.points.to(device, copy=True)) for scene in loader)
+        window: deque[Scene] = deque(maxlen=self.window)
+        for step in range(start, recipe.steps):
+            window.extend(islice(scenes, self._first(step) + self.window - made))
+            made, noise = self._first(step) + self.window, np.random.default_rng([recipe.seed, self.rank, step])
+            drawn = [window[index] for index in noise.integers(self.window, size=recipe.batch_size)]
+            yield make_crops(drawn, recipe.side(step), self.config, noise)

@@ -1,20 +1,18 @@
 """CenterPoint's loss on a batch of crops."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint, scatter_pillars
+from mcglm_ros.centerpoint.shapes import constant
 from mcglm_ros.centerpoint.voxels import voxelize
 from mcglm_ros.centerpoint.winograd import Winograd
 from mcglm_ros.devices import has_quick_bfloat16
-from mcglm_ros.geometry import Array
-from mcglm_ros.training.crops import Crop
+from mcglm_ros.training.crops import Crops
 
 GEOMETRY_WEIGHTS = (0.45, 0.45, 0.3, 0.5, 0.5, 0.5)
 VELOCITY_WEIGHT = 0.3
@@ -27,22 +25,20 @@ STRICT_VELOCITY_WEIGHT = 0.5
 CACHED_CELLS = 5120  # of a map; so many at a time keep a conv's intermediates in cache
 
 
-def _canvas(model: CenterPoint, crops: list[Crop]) -> Tensor:
+def _canvas(model: CenterPoint, crops: Crops) -> Tensor:
     """The encoder takes all crops at once, so that a BatchNorm in it sees the whole batch."""
-    stride, config = model.config.head_stride, replace(model.config, sampled_points=0)  # a crop is thinned already
-    side, parts = crops[0].side * stride, [voxelize(torch.from_numpy(c.points).to(model.device), config) for c in crops]
-    cells = []
-    for index, (crop, part) in enumerate(zip(crops, parts)):
-        x, y = (part.coords[:, axis] - crop.corner[axis] * stride for axis in (0, 1))
-        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
-        cells.append(torch.where(inside, (index * side + y) * side + x, len(crops) * side**2))
-    points, coords, counts = (torch.cat([getattr(p, name) for p in parts]) for name in ("points", "coords", "counts"))
-    if len(counts) < 2:
-        return torch.zeros(len(crops), config.pillar_widths[-1], side, side, device=model.device)
-    voxels = replace(parts[0], points=points, owner=torch.repeat_interleave(counts), coords=coords, counts=counts)
+    config, count = model.config, len(crops.corners)
+    side, voxels = crops.side * config.head_stride, voxelize(crops.points, config, batch=(crops.owners, count))
+    if len(voxels.counts) < 2:
+        return torch.zeros(count, config.pillar_widths[-1], side, side, device=model.device)
+    crop = voxels.coords[:, 2]
+    places = voxels.coords[:, :2] - crops.corners[crop] * config.head_stride
+    inside = ((places >= 0) & (places < side)).all(dim=1)
+    cells = torch.where(inside, (crop * side + places[:, 1]) * side + places[:, 0], count * side**2)
+    voxels = replace(voxels, coords=nn.functional.pad(voxels.coords[:, :2], (0, 1)))
     # The frameworks' encoder reads coordinates in metres, for which bfloat16 has too few digits.
-    with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and config.slices > 0):
-        return scatter_pillars(model.encoder(voxels), torch.cat(cells), (len(crops), side, side))
+    with torch.autocast(model.device.type, enabled=torch.is_autocast_enabled(model.device.type) and config.slices > 0):
+        return scatter_pillars(model.encoder(voxels), cells, (count, side, side))
 
 
 def _apply(layer: Layer, x: Tensor) -> Tensor:
@@ -53,9 +49,9 @@ def _apply(layer: Layer, x: Tensor) -> Tensor:
     return layer.forward(x)
 
 
-def _forward(model: CenterPoint, crops: list[Crop], cells: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+def _forward(model: CenterPoint, crops: Crops, cells: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
     """For each task, its logits everywhere and its raw boxes at its own cells."""
-    with torch.autocast("cpu", enabled=has_quick_bfloat16(model.device)):
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=has_quick_bfloat16(model.device)):
         shared = _apply(model.shared, model.trunk(_canvas(model, crops), lambda _, layer, x: _apply(layer, x)))
         return [
             (task.heat(_apply(task.heat_hidden, shared)).float(), task.regress(shared, own).float())
@@ -91,7 +87,7 @@ def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
     late = min(max(3 * progress - 0.6, 0.0), 1.0)
     heading = _soft_norm(errors[:, 6:8], 0.5 - 0.4 * late)
     axis = torch.minimum(_soft_norm(errors[:, 6:8], 0.02), _soft_norm(raw[:, 6:8] + targets[:, 6:8], 0.02))
-    geometry = errors[:, :6].abs() @ raw.new_tensor(GEOMETRY_WEIGHTS)
+    geometry = errors[:, :6].abs() @ constant(GEOMETRY_WEIGHTS, raw)
     return (
         geometry
         + (0.5 - 0.3 * late) * heading
@@ -101,28 +97,21 @@ def _regression(raw: Tensor, targets: Tensor, progress: float) -> Tensor:
     )
 
 
-def detection_loss(model: CenterPoint, crops: list[Crop], progress: float) -> tuple[Tensor, Tensor]:
+def detection_loss(model: CenterPoint, crops: Crops, progress: float) -> tuple[Tensor, Tensor]:
     """The heatmap and the box loss, each for one object. `progress` goes from 0 to 1 over the run."""
-
-    def joined(arrays: Iterable[Array]) -> Tensor:
-        return torch.from_numpy(np.concatenate(list(arrays))).to(model.device)
-
-    heat = joined(crop.heat[None] for crop in crops)
-    cells = joined(crop.cells + index * crop.side**2 for index, crop in enumerate(crops))
-    names = "classes", "targets", "weights", "peaks"
-    classes, targets, weights, peaks = (joined(getattr(crop, name) for crop in crops) for name in names)
-    miss_weights = heat.new_ones(len(model.config.classes))
-    if progress >= STRICT_FROM:
-        miss_weights = heat.new_tensor([STRICT_MISS_WEIGHTS.get(name, 1.0) for name in model.config.classes])
-        people = joined([np.array(model.config.classes) == "pedestrian"])[classes]
+    heat, cells, classes, targets, weights, peaks = vars(crops.targets).values()
+    names, strict = model.config.classes, progress >= STRICT_FROM
+    miss_weights = constant(tuple(STRICT_MISS_WEIGHTS.get(name, 1.0) if strict else 1.0 for name in names), heat)
+    if strict:
+        people = constant(tuple(name == "pedestrian" for name in names), heat)[classes] > 0
         peaks = torch.where(people, 1.5 * peaks**3, peaks**2)  # a handful of returns cannot show what it is
     spans = list(pairwise(accumulate(map(len, model.config.tasks), initial=0)))
-    owned = [(classes >= first) & (classes < end) for first, end in spans]
+    owned = [((classes >= first) & (classes < end)).nonzero()[:, 0] for first, end in spans]
     heat_loss = box_loss = heat.new_zeros(())
     for (first, end), own, (logits, raw) in zip(spans, owned, _forward(model, crops, [cells[own] for own in owned])):
         rows = logits.permute(0, 2, 3, 1).flatten(0, 2)[cells[own]]
         heat_loss = heat_loss + _false_alarms(logits, heat[:, first:end]) @ miss_weights[first:end]
         heat_loss = heat_loss + _recognition(rows, classes[own] - first, weights[own], peaks[own])
         box_loss = box_loss + _regression(raw, targets[own], progress) @ weights[own]
-    objects = weights.sum().clamp(min=len(crops))
+    objects = weights.sum().clamp(min=len(heat))
     return heat_loss / objects, box_loss / objects

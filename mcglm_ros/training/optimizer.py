@@ -1,5 +1,7 @@
 """Muon for the convolutions, AdamW for the rest. torch.optim.Muon takes no conv weights and always uses bfloat16."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,7 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     """Newton-Schulz steps that bring every singular value near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
-    with torch.autocast("cpu", enabled=has_quick_bfloat16(x.device)):
+    with torch.autocast(x.device.type, torch.bfloat16, enabled=has_quick_bfloat16(x.device)):
         for _ in range(5):
             gram = x @ x.T
             x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
@@ -36,8 +38,11 @@ class Optimizer:
         }
         self.convs = [p for name, p in model.named_parameters() if name in inner]
         self.momenta = [torch.zeros_like(p) for p in self.convs]
-        rest = [{"params": [p]} for name, p in model.named_parameters() if name not in inner]
-        self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0)
+        rest: dict[float, list[Tensor]] = defaultdict(list)
+        for name, p in model.named_parameters():
+            if name not in inner:
+                rest[self.scales[p]].append(p)
+        self.adam = torch.optim.AdamW([{"params": ps} for ps in rest.values()], betas=(0.9, 0.98), weight_decay=0.0)
 
     @torch.no_grad()
     def step(self, rate: float, group: Group = ALONE) -> None:

@@ -13,6 +13,11 @@ class Recipe:
     simulated_share: float
     seed: int
     fine_tuning: bool = False
+    crop_cells: int = 32
+
+    def side(self, step: int) -> int:
+        """Small crops hold more objects for the work. The last ones are wide, to teach a map with distant edges."""
+        return self.crop_cells if step < 0.94 * self.steps else self.crop_cells * 3 // 2
 
     def progress(self, step: int) -> float:
         """Through the stages of the loss. A trained model has passed the early ones."""

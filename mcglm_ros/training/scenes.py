@@ -31,12 +31,13 @@ def _sweep_times(rng: Random) -> list[float]:
     return [index / rate for index in range(count) if index / rate <= MAX_LAG_S]
 
 
-def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
+def simulated_scene(rng: Random, bank: ObjectBank, evenness: float) -> Example:
     lags = [0.0] if rng.random() < 0.25 else _sweep_times(rng)
     beams = rng.choices([16, 32, 64, 128], [7, 80, 10, 3] if len(lags) > 1 else [10, 60, 25, 5])[0]
     lags = lags[: 10 if beams <= 32 else 3]
     height = SCENE_HEIGHT_M if rng.random() < 0.7 else rng.uniform(1.2, 2.6)
-    drive = Drive(f"train {rng.random()}", lags[-1], Lidar(beams, rng.uniform(0.008, 0.035)), height, evenness=0.4)
+    lidar = Lidar(beams, rng.uniform(0.008, 0.035))
+    drive = Drive(f"train {rng.random()}", lags[-1], lidar, height, evenness=evenness)
     frame = drive.frame([lags[-1] - lag for lag in lags])
     assert frame.labels is not None
     example = Example.of(frame.points, frame.labels())
@@ -46,7 +47,7 @@ def simulated_scene(rng: Random, bank: ObjectBank) -> Example:
         example = example.moved(shift)
     if len(lags) > 1:
         return example
-    return _standing(paste(example, bank, 20, 14, drive.lidar, rng))
+    return _standing(paste(example, bank, 20, 14, lidar, rng))
 
 
 def _standing(example: Example) -> Example:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from mcglm_ros.centerpoint.config import NUSCENES_CLASSES, ModelConfig
@@ -16,7 +15,7 @@ from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.devices import Group
 from mcglm_ros.errors import InputError
 from mcglm_ros.storage import read_tensors, write_tensors
-from mcglm_ros.training.batches import WIDE_SIDE, Batches
+from mcglm_ros.training.batches import Batches
 from mcglm_ros.training.loss import detection_loss
 from mcglm_ros.training.optimizer import Optimizer
 from mcglm_ros.training.recipe import Recipe
@@ -77,8 +76,8 @@ def train(
     """`job` is JSON that names the data and the starting point; a checkpoint of another job is refused."""
     if model.config.sparse_widths:
         raise InputError("only pillar models can be trained")
-    if min(model.config.grid[:2]) < WIDE_SIDE * model.config.head_stride:
-        raise InputError(f"the model's map is smaller than a training crop of {WIDE_SIDE} x {WIDE_SIDE} cells")
+    if min(model.config.grid[:2]) < (side := recipe.side(recipe.steps)) * model.config.head_stride:
+        raise InputError(f"the model's map is smaller than the widest training crop, of {side} x {side} cells")
     model.requires_grad_(True)
     optimizer, start = Optimizer(model, relative=recipe.fine_tuning), 0
     identity = json.loads(json.dumps({"recipe": asdict(recipe), "job": job, "processes": group.size}))
@@ -90,12 +89,8 @@ def train(
         optimizer.restore(state)
         start = header["step"]
 
-    batches = Batches(model.config, real, recipe, group.rank)
-    # One process makes the batches while this one trains on them.
-    loader = DataLoader(
-        batches, batch_size=None, sampler=range(start, recipe.steps), num_workers=1, collate_fn=list, prefetch_factor=8
-    )
-    progress = tqdm(loader, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
+    batches = Batches(model.config, real, recipe, group.rank).starting_at(start, model.device)
+    progress = tqdm(batches, "train", recipe.steps, initial=start, disable=group.rank > 0, mininterval=2)
     # Every process must send the same tensors, even after a batch with no points.
     gradients = [torch.zeros_like(parameter) for parameter in model.parameters()]
     for parameter, gradient in zip(model.parameters(), gradients):
