@@ -1,6 +1,7 @@
 """`mcglm calibrate`: fitting each kind of recalibration, and keeping the ones that win on held-out drives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ def _held_out(folds: Array, predict: Callable[[Array, Array], Array]) -> Array:
     rows = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
     results = [predict(np.setdiff1d(np.arange(len(folds)), held), held) for held in rows]
     return np.concatenate(results)[np.argsort(np.concatenate(rows))]
+
+
+def _wins_every_fold(folds: Array, loss: Callable[[Array], float], mapped: Array, plain: Array) -> bool:
+    """A win on all rows together could come from one long drive, and say nothing of the next."""
+    return all(loss(mapped[folds == fold]) < loss(plain[folds == fold]) for fold in np.unique(folds))
 
 
 class _Fitter:
@@ -94,15 +100,10 @@ class _Fitter:
             known = np.isfinite(values)
             if known.sum() < MIN_MATCHES or len(np.unique(self.folds[known])) < 2:
                 return gaussian
-            values = values[known]
-            cdf = _held_out(
-                self.folds[known], lambda rows, held: np.interp(values[held], fit_quantiles(values[rows]), LEVELS)
-            )
-            return (
-                fit_quantiles(values)
-                if miscalibration_area(cdf, centred) < miscalibration_area(gaussian_cdf, centred)
-                else gaussian
-            )
+            values, folds = values[known], self.folds[known]
+            cdf = _held_out(folds, lambda rows, held: np.interp(values[held], fit_quantiles(values[rows]), LEVELS))
+            wins = _wins_every_fold(folds, partial(miscalibration_area, centred=centred), cdf, gaussian_cdf[known])
+            return fit_quantiles(values) if wins else gaussian
 
         plain = Calibration()
         marginals = np.stack([best(column, ndtr(column), plain.error_quantile(0, LEVELS), True) for column in z.T])
@@ -113,11 +114,9 @@ class _Fitter:
 def _score_map(matched: Matched) -> Tensors:
     """Classes that are never found true may just be unlabelled in this data, so they have no say."""
     matched = matched[np.isin(matched.evidence.labels, matched.evidence.labels[matched.hit])]
-    scores, hit = matched.evidence.scores, matched.hit
-    mapped = _held_out(
-        _folds(matched), lambda rows, held: np.interp(scores[held], *fit_score_map(scores[rows], hit[rows]))
-    )
-    better = np.mean((mapped - hit) ** 2) < np.mean((scores - hit) ** 2)
+    scores, hit, folds = matched.evidence.scores, matched.hit, _folds(matched)
+    mapped = _held_out(folds, lambda rows, held: np.interp(scores[held], *fit_score_map(scores[rows], hit[rows])))
+    better = _wins_every_fold(folds, np.mean, (mapped - hit) ** 2, (scores - hit) ** 2)
     return {"score_map": torch.from_numpy(fit_score_map(scores, hit))} if better else {}
 
 
