@@ -1,6 +1,8 @@
 """From the head's maps to boxes."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -63,12 +65,15 @@ def find_boxes(
     model: CenterPoint, shared: Tensor, heatmaps: Tensor, threshold: float | Tensor, shapes: Shapes
 ) -> list[TaskBoxes]:
     """Every task's boxes after NMS, from the shared conv's output and the scores [classes, cells] for one cloud."""
-    config, found, first_label = model.config, [], 0
+    config = model.config
     low, high = constant(config.centre_range, shared).view(2, 3)
-    for index, (task, heat) in enumerate(zip(model.task_heads, heatmaps.split(list(map(len, config.tasks))))):
-        candidates = _candidates(heat, threshold, config, shapes)
+    first_labels = list(accumulate(map(len, config.tasks), initial=0))
+
+    def of_task(index: int) -> TaskBoxes:
+        task, (first, end) = model.task_heads[index], first_labels[index : index + 2]
+        candidates = _candidates(heatmaps[first:end], threshold, config, shapes)
         cells, labels, scores = (column[: config.max_candidates] for column in candidates)
-        labels, first_label = labels + first_label, first_label + len(heat)
+        labels = labels + first
 
         features = task.branch_features(shared, cells, shapes)
         raw = task.outputs(features)
@@ -81,5 +86,6 @@ def find_boxes(
         keep = rows[: config.max_boxes]
         capped = (torch.cat([candidates[0][config.max_candidates :], rows[config.max_boxes :]]) >= 0).any()
         columns = (column[keep] for column in (labels, scores, raw, boxes, features))
-        found.append(TaskBoxes(capped, torch.where(keep >= 0, cells[keep], -1), *columns))
-    return found
+        return TaskBoxes(capped, torch.where(keep >= 0, cells[keep], -1), *columns)
+
+    return shapes.side_by_side([partial(of_task, index) for index in range(len(config.tasks))])

@@ -1,11 +1,13 @@
 """The steps whose size depends on the data. Everything else in a pass is the same code on a CPU and in a CUDA graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+T = TypeVar("T")
 HEADROOM = 1.5
 USUAL_ROUNDS = 12
 
@@ -43,6 +45,10 @@ class Shapes:
         while not torch.equal(state, following := step(state)):
             state = following
         return state
+
+    def side_by_side(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """The results of jobs that do not depend on each other."""
+        return [job() for job in jobs]
 
 
 class FixedShapes(Shapes):
@@ -88,6 +94,19 @@ class FixedShapes(Shapes):
             before, state = state, step(state)
         self.needs.append(rounds * (1 + (state != before).any()))
         return state
+
+    def side_by_side(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """A graph gets a branch for each, since a chain of small kernels leaves most of a GPU idle."""
+        if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+            return super().side_by_side(jobs)
+        trunk, branches, results = torch.cuda.current_stream(), [torch.cuda.Stream() for _ in jobs], []
+        for branch, job in zip(branches, jobs):
+            branch.wait_stream(trunk)
+            with torch.cuda.stream(branch):
+                results.append(job())
+        for branch in branches:
+            trunk.wait_stream(branch)
+        return results
 
 
 EXACT = Shapes()

@@ -64,8 +64,9 @@ class SliceEncoder(nn.Module):
         last = constant((*config.grid[:2], slices - 1, 0, 0), points)
         cells = torch.minimum(scaled.floor().clamp_(min=0), last)
         slots = cells[:, 2].long().add_(voxels.owner, alpha=slices + 1)
-        if voxels.shapes.fixed:  # padding goes to a row that is overwritten below
-            slots = torch.where(torch.arange(len(slots), device=slots.device) < voxels.counts.sum(), slots, slices)
+        if voxels.shapes.fixed:  # padding goes to the rows that are overwritten below; in one, its writes would queue
+            order = torch.arange(len(slots), device=slots.device)
+            slots = torch.where(order < voxels.counts.sum(), slots, order % pillars * (slices + 1) + slices)
 
         probes = constant(sum(PROBES, ()), points).view(len(PROBES), -1)
         values = torch.addmm(probes[:, -1], scaled.sub_(cells), probes[:, :-1].T).clamp_(-PROBE_LIMIT, PROBE_LIMIT)

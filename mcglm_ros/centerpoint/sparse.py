@@ -1,15 +1,17 @@
 """The voxel models' sparse 3D encoder, as gathers and matrix products over the occupied voxels."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.config import ModelConfig
-from mcglm_ros.centerpoint.shapes import Shapes
+from mcglm_ros.centerpoint.shapes import Shapes, constant
 from mcglm_ros.centerpoint.voxels import Voxels
+from mcglm_ros.devices import runs_triton
 
 Triple = tuple[int, int, int]  # z, y, x
 # For each kernel tap, the input row of every output, or -1; or only the pairs that exist, as input and output rows.
@@ -49,15 +51,20 @@ class Sites:
                 yield at, (found := keys.index_select(0, at) == wanted + dx)
                 at = at + found
 
-    def _links(self, taps: Iterable[tuple[Tensor, Tensor]]) -> Links:
-        if self.shapes.fixed:
-            return torch.stack([torch.where(found, at, -1) for at, found in taps], dim=1)
-        return [(at.index_select(0, outputs := found.nonzero()[:, 0]), outputs) for at, found in taps]
+    def _links(self, corners: Tensor, kernel: Triple, taps: int | None = None) -> Links:
+        """With fixed shapes, every tap is searched at once. Otherwise the first `taps` are, one after another."""
+        if not self.shapes.fixed:
+            found = itertools.islice(self._taps(corners, kernel), taps)
+            return [(at.index_select(0, outputs := there.nonzero()[:, 0]), outputs) for at, there in found]
+        steps = tuple((z * (self.grid[1] + 1) + y) * (self.grid[2] + 1) + x for z, y, x in np.ndindex(kernel))
+        wanted = corners[:, None] + constant(steps, corners)
+        at = torch.searchsorted(self.keys, wanted, out_int32=True).clamp_(max=len(self.keys) - 1)
+        return torch.where(self.keys[at] == wanted, at, -1)
 
     def submanifold(self) -> Links:
         """For a 3x3x3 conv that writes at the active sites only. The second half of the taps mirrors the first."""
-        taps = self._taps(self.keys - ((self.grid[1] + 2) * (self.grid[2] + 1) + 1), (3, 3, 3))
-        if isinstance(half := self._links(taps if self.shapes.fixed else itertools.islice(taps, 13)), Tensor):
+        corners = self.keys - ((self.grid[1] + 2) * (self.grid[2] + 1) + 1)
+        if isinstance(half := self._links(corners, (3, 3, 3), taps=13), Tensor):
             return half
         return [*half, None, *(pair and (pair[1], pair[0]) for pair in reversed(half))]
 
@@ -73,11 +80,15 @@ class Sites:
         rows = self.shapes.rows(active[:-1], int(usual * len(self.keys)) + 1)
         outputs = Sites(torch.where(rows >= 0, rows, PADDING), (z, y, x), self.shapes)
         z0, y0, x0 = (c * s - p for c, s, p in zip(outputs.coords(), stride, padding))
-        return outputs, self._links(self._taps(self.key(z0, y0, x0, self.grid), kernel))
+        return outputs, self._links(self.key(z0, y0, x0, self.grid), kernel)
 
 
 def convolve_sites(features: Tensor, links: Links, weights: Tensor, bias: Tensor, outputs: int) -> Tensor:
     """`weights` is [taps, in, out]."""
+    if isinstance(links, Tensor) and runs_triton(links.device):
+        from mcglm_ros.centerpoint.gather_kernel import convolve
+
+        return convolve(features, links, weights.flatten(0, 1).T, bias, relu=False)
     if isinstance(links, Tensor):  # a row of zeros stands at -1
         return torch.addmm(bias, nn.functional.pad(features, (0, 0, 0, 1))[links].flatten(1), weights.flatten(0, 1))
     result = bias.repeat(outputs, 1)

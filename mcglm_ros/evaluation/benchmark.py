@@ -57,11 +57,11 @@ def seeded_model(config: ModelConfig, points: Array, seed: int = 0) -> CenterPoi
 
 @torch.no_grad()
 def threshold_for(model: CenterPoint, points: Array, boxes: int) -> float:
-    """The score threshold that leaves about that many boxes."""
+    """The score threshold that leaves about that many boxes. It lies between two scores, so rounding moves none."""
     if (seen := Engine(model)(torch.from_numpy(points), 0.0)) is None:
         raise InputError("no point of the cloud is in the model's range")
     scores = seen.joined("scores").sort(descending=True).values
-    return float(scores[boxes]) if len(scores) > boxes else 0.0
+    return float(scores[boxes - 1 : boxes + 1].mean()) if len(scores) > boxes else 0.0
 
 
 def percentiles(values: list[float]) -> dict[str, float]:

@@ -9,6 +9,8 @@ perturbed passes as one conv; every one of its k C_out channels is an independen
 that are cheaper exactly, and are taken so.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -100,24 +102,16 @@ class Linearised:
 
     def __call__(self, seen: Pass) -> Tensor:
         """[boxes, 9, 9] in float64, for a pass with at least one box."""
-        parts, gradients, done = [], [], 0
         batch, shapes = CPU_BOX_BATCH if seen.shared.is_cpu else GPU_BOX_BATCH, seen.voxels.shapes
-        kernels = torch.cat(
-            [_kernel(seen.neck, cells, 2, self.shared_a, shapes) for cells in seen.joined("cells").split(4 * batch)]
-        )
-        for task, found, (hidden_a, hidden_g, out_a, out_g) in zip(self.model.task_heads, seen.tasks, self.tasks):
-            branch = task.branch_of_output
+        squares, jobs, done = seen.joined("cells").split(4 * batch), [], 0
+        kernels = torch.cat([_kernel(seen.neck, cells, 2, self.shared_a, shapes) for cells in squares])
+        for index, found in enumerate(seen.tasks):
             for start in range(0, len(found.cells), batch):
                 cells, features = found.cells[start : start + batch], found.features[start : start + batch]
-                through_hidden, through_shared = head_jacobians(task, seen.shared, cells, features)
-                shared = _contract(kernels[done : (done := done + len(cells))], through_shared, self.shared_g)
-                hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a, shapes), through_hidden, hidden_g)
-                r = out_a(features.permute(2, 0, 1, 3).flatten(2))
-                parts.append(
-                    shared + hidden * (branch[:, None] == branch) + r.square().sum(dim=2)[branch].T[:, None] * out_g
+                jobs.append(
+                    partial(self._head, seen, index, cells, features, kernels[done : (done := done + len(cells))])
                 )
-                if self.trunk:
-                    gradients.append(through_shared)
+        parts, gradients = zip(*shapes.side_by_side(jobs))
 
         raw = torch.cat(parts)
         if self.trunk:
@@ -128,6 +122,16 @@ class Linearised:
             )
         jacobian = decode_jacobian(seen.joined("raw"), seen.joined("boxes"), self.model.config).double()
         return jacobian @ raw.double() @ jacobian.mT
+
+    def _head(self, seen: Pass, index: int, cells: Tensor, features: Tensor, kernels: Tensor) -> tuple[Tensor, Tensor]:
+        """For some boxes of one task: the head's share of the covariance, and the gradients at the shared conv."""
+        task, (hidden_a, hidden_g, out_a, out_g) = self.model.task_heads[index], self.tasks[index]
+        through_hidden, through_shared = head_jacobians(task, seen.shared, cells, features)
+        shared = _contract(kernels, through_shared, self.shared_g)
+        hidden = _contract(_kernel(seen.shared, cells, 1, hidden_a, seen.voxels.shapes), through_hidden, hidden_g)
+        r, branch = out_a(features.permute(2, 0, 1, 3).flatten(2)), task.branch_of_output
+        out = r.square().sum(dim=2)[branch].T[:, None] * out_g
+        return shared + hidden * (branch[:, None] == branch) + out, through_shared
 
     def _sampled_trunk(self, seen: Pass, through_shared: Tensor, k: int) -> Tensor:
         weight, squares, changes = as_matrix(self.model.shared.weight), around(seen.joined("cells"), seen.shared, 2), []
