@@ -111,7 +111,7 @@ def make_crops(scenes: list[Scene], side: int, config: ModelConfig, noise: np.ra
     # Smooth waves bend the shapes and shade the surfaces, so that a few real scenes cannot be learnt by heart.
     waves = (points[:, :3] @ sent(noise.normal(0, 2, (3, 4)))).sin_()
     depths = noise.uniform(-1, 1, (count, 2)).clip(0) * (MAX_WARP_M, 1)
-    own = sent(np.column_stack([middles, depths])).index_select(0, owners)
+    own = sent(np.vstack([middles.T, depths.T])).index_select(1, owners).T  # CUDA is slow to gather short rows
     points[:, :2] += own[:, :2]
     points[:, :3].addcmul_(waves[:, :3], own[:, 2:3])
     points[:, 3].mul_((waves[:, 3] * own[:, 3]).exp_()).clamp_(0, 255)

@@ -11,15 +11,18 @@ WEIGHT_DECAY = 0.05
 USUAL_RMS = 0.2  # of a weight that was trained under a BatchNorm
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Newton-Schulz steps that bring every singular value near 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """Newton-Schulz steps that bring every singular value near 1. Padding with zeros lets them run as one batch."""
+    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
+    batch = wide[0].new_zeros(len(wide), max(map(len, wide)), max(matrix.shape[1] for matrix in wide))
+    parts = [slot[: len(matrix), : matrix.shape[1]].copy_(matrix) for slot, matrix in zip(batch, wide)]
+    x = batch / (batch.norm(dim=(1, 2), keepdim=True) + 1e-7)
     with torch.autocast(x.device.type, torch.bfloat16, enabled=has_quick_bfloat16(x.device)):
         for _ in range(5):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return (x.T if tall else x).to(matrix.dtype)
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    batch.copy_(x)
+    return [part if part.shape == matrix.shape else part.T for part, matrix in zip(parts, matrices)]
 
 
 class Optimizer:
@@ -48,10 +51,14 @@ class Optimizer:
     def step(self, rate: float, group: Group = ALONE) -> None:
         """The processes share out the work of orthogonalising."""
         directions = []
-        for index, (weight, momentum) in enumerate(zip(self.convs, self.momenta)):
+        for weight, momentum in zip(self.convs, self.momenta):
             assert weight.grad is not None
-            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 0.07), 0.93).flatten(1)
-            directions.append(_orthogonalised(ahead) if index % group.size == group.rank else ahead.zero_())
+            directions.append(weight.grad.lerp(momentum.lerp_(weight.grad, 0.07), 0.93).flatten(1))
+        own = directions[group.rank :: group.size]
+        # A GPU waits for launches, and a CPU would work on the padding.
+        batches = [own] if own and own[0].is_cuda else [[ahead] for ahead in own]
+        results = (direction for batch in batches for direction in _orthogonalised(batch))
+        directions = [next(results) if i % group.size == group.rank else d.zero_() for i, d in enumerate(directions)]
         group.add_up_all(directions)
         for weight, direction in zip(self.convs, directions):
             size = 0.2 * max(direction.shape) ** 0.5 * self.scales[weight]  # gives the update AdamW's usual magnitude
