@@ -53,6 +53,19 @@ def test_the_head_wins_where_the_features_tell_and_isotonic_maps_fix_heavy_tails
     assert after < 0.03 < before
 
 
+@pytest.mark.parametrize(("exponent", "kept"), [(0.3, True), (1, False)])
+def test_a_score_map_must_suit_every_fold_of_drives(exponent, kept):
+    """Scores are too low in three drives. In the fourth they are as well, or they are right as they stand."""
+    matched, epistemic, _ = synthetic(0)
+    scores = matched.evidence.scores
+    matched.drives[:] = np.arange(len(matched)) % 4
+    matched.truth[~matched.hit] = matched.evidence.boxes[~matched.hit]
+    chances = scores ** np.where(matched.drives == "0", exponent, 0.3)
+    matched.truth[np.random.default_rng(5).random(len(matched)) > chances] = np.nan
+    probabilities = calibrate(matched, epistemic, CLASSES, "temperature").probability(scores)
+    assert (probabilities != scores).any() == kept
+
+
 def test_correlations_survive():
     matched, epistemic, _ = synthetic(0)
     calibration = calibrate(matched, epistemic, CLASSES, "temperature")
