@@ -62,8 +62,17 @@ def test_loading_runs_no_code(tmp_path, legacy):
     assert not mark.exists()
 
 
-def test_a_truncated_checkpoint_gets_one_line(tmp_path):
-    file = saved(tmp_path / "c.pth", {"w": torch.ones(2000)})
+def test_the_format_from_before_pytorch_1_6_opens_whole(tmp_path):
+    base, kinds = torch.arange(24.0).view(4, 6), (torch.half, torch.double, torch.long, torch.bool)
+    state = {f"{kind} {i}": (base + i).to(kind) for kind in kinds for i in range(70)}  # past a memo of 256 entries
+    state |= {"base": base, "view": base.T[1:], "scalar": torch.tensor(3), "empty": torch.zeros(0)}
+    found = read_checkpoint(saved(tmp_path / "c.pth", state, legacy=True, meta={"best": np.float64(0.5), "set": {1}}))
+    torch.testing.assert_close(found["state_dict"], state, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_truncated_checkpoint_gets_one_line(tmp_path, legacy):
+    file = saved(tmp_path / "c.pth", {"w": torch.ones(2000)}, legacy=legacy)
     file.write_bytes(file.read_bytes()[:3000])
     with pytest.raises(InputError, match=r"^[^\n]*c.pth: not a whole[^\n]*$"):
         load_model(file)

@@ -65,7 +65,7 @@ def test_targets_decode_to_boxes_that_hold_points(drives, step):
     owners, rows, columns = torch.unravel_index(targets.cells, (4, side, side))
     cells = (rows + crops.corners[owners, 1]) * 128 + columns + crops.corners[owners, 0]
     boxes = decode(targets.raw, cells, 128, trainer.SMALL_MODEL)
-    assert targets.weights.sum() == pytest.approx(targets.peaks.sum(), abs=1e-4)
+    assert targets.weights.sum().item() == pytest.approx(targets.peaks.sum().item(), abs=1e-4)
     assert (targets.heat[owners, targets.classes, rows, columns][targets.peaks > 0] == 1).all()
     for crop in range(4):
         held = points_in_boxes(crops.points[crops.owners == crop].numpy(), boxes[owners == crop].numpy(), 0.2)

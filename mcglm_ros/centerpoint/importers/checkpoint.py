@@ -1,6 +1,5 @@
 """Opening a PyTorch checkpoint whose pickle names classes that we neither have nor trust."""
 
-import pickletools
 import warnings
 import zipfile
 from collections import OrderedDict
@@ -9,9 +8,8 @@ from typing import Any
 
 import torch
 
+from mcglm_ros.centerpoint.importers.unzipped import zipped
 from mcglm_ros.errors import InputError
-
-_NEEDED = ("torch.", "collections.OrderedDict", "_codecs.encode")  # PyTorch decides about these itself
 
 
 class _Mapping:
@@ -31,28 +29,16 @@ class _Opaque:
         pass
 
 
-def _foreign_names(path: Path) -> list[str]:
-    if zipfile.is_zipfile(path):
-        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    with path.open("rb") as file:  # before PyTorch 1.6: three small pickles, then the checkpoint's
-        names = {
-            str(arg).replace(" ", ".")
-            for _ in range(4)
-            for op, arg, _ in pickletools.genops(file)
-            if op.name == "GLOBAL"
-        }
-    return [name.replace("__builtin__", "builtins") for name in names if not name.startswith(_NEEDED)]
-
-
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Through PyTorch's restricted unpickler, with an inert stand-in for every name that it would refuse."""
     try:
-        stand_ins: list[Any] = [
-            (_Opaque if name.startswith("numpy.") else _Mapping, name) for name in _foreign_names(path)
-        ]
-        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") if zipfile.is_zipfile(path) else zipped(path.read_bytes()) as file:
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+            stand_ins: list[Any] = [(_Opaque if name.startswith("numpy.") else _Mapping, name) for name in foreign]
+            file.seek(0)
+            with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         reason = str(error).split("WeightsUnpickler error:")[-1].strip().splitlines()
         raise InputError(
