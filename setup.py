@@ -33,7 +33,7 @@ setup(
         "torch>=2.6",
         "tqdm",
     ],
-    extras_require={"test": ["hypothesis", "onnxruntime", "pytest<9"]},
+    extras_require={"test": ["hypothesis", "onnxruntime", "pytest"]},
     entry_points={"console_scripts": ["mcglm = mcglm_ros.cli.__main__:main"]},
     zip_safe=False,
 )

@@ -1,5 +1,6 @@
 """The batch of each training step. It depends on the seed and the step alone, so a resumed run sees the same data."""
 
+import multiprocessing
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -44,6 +45,7 @@ class Batches(Dataset[Scene]):
         """The other cores make scenes for a GPU. A CPU is slow enough to be served by one."""
         recipe, made = self.recipe, self._first(start)
         spare_cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
+        multiprocessing.set_forkserver_preload([__name__])  # or from Python 3.14 on, each worker imports PyTorch anew
         loader = DataLoader(
             self,
             batch_size=None,
