@@ -1,12 +1,9 @@
 """Choosing a device, and joining the other processes of a torchrun job."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
-from subprocess import CalledProcessError
 
 import torch
 from torch import Tensor, distributed
@@ -32,21 +29,6 @@ def full_precision() -> AbstractContextManager[None]:
     cuDNN must then time its algorithms, since its guess can be seventy times slower than the best.
     """
     return torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True, allow_tf32=False)
-
-
-@cache
-def runs_triton(device: torch.device) -> bool:
-    """It takes an Ampere GPU or later, a PyTorch build that brings Triton, and a C compiler."""
-    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    try:
-        from triton.runtime import driver
-
-        driver.active.get_current_target()
-    except (ImportError, RuntimeError, CalledProcessError) as error:
-        logging.getLogger(__name__).warning(f"Triton cannot run, so the GPU takes a slower route: {error}")
-        return False
-    return True
 
 
 def has_quick_bfloat16(device: torch.device) -> bool:

@@ -1,4 +1,4 @@
-"""The fixed-shape pass that a CUDA graph replays. All but the last two tests run without a GPU."""
+"""The fixed-shape pass that a CUDA graph replays. All but the last test run without a GPU."""
 
 import copy
 from dataclasses import replace
@@ -15,9 +15,6 @@ from torch.utils._pytree import tree_leaves
 from mcglm_ros import Detector, replay
 from mcglm_ros.centerpoint import shapes, sites, voxels
 from mcglm_ros.centerpoint.engine import Engine
-from mcglm_ros.centerpoint.gathered import Gathered
-from mcglm_ros.centerpoint.layers import Layer
-from mcglm_ros.devices import choose_device, runs_triton
 from mcglm_ros.evaluation.benchmark import seeded_model, threshold_for
 from mcglm_ros.fitting import FitSettings, fit_factors
 from mcglm_ros.laplace.methods import make_method
@@ -147,17 +144,3 @@ def test_cuda_agrees_with_the_cpu(small, cloud):
     cuda = Detector(model, small.factors, small.method, small.k, small.score_threshold)
     for points in (cloud, cloud[::2], cloud):
         assert_same(cuda(points), small(points), rtol=0.02)
-
-
-@pytest.mark.skipif(not runs_triton(choose_device()), reason="no CUDA device that Triton runs on")
-@pytest.mark.parametrize(
-    "shape", [(5, 7, 3, 1), (64, 130, 3, 2), (48, 40, 1, 1), (32, 24, 2, 2), (128, 16, 4, 4, True)]
-)
-@torch.no_grad()
-def test_the_gpu_kernel_keeps_the_digits_of_float32(shape):
-    torch.manual_seed(0)
-    layer, x = Layer(*shape), torch.randn(1, shape[0], 22, 14)
-    layer.bias.normal_()
-    expected = copy.deepcopy(layer).double()(x.double())
-    found = Gathered(layer.cuda()).conv_relu(x.cuda())
-    torch.testing.assert_close(found.cpu().double(), expected, rtol=0, atol=2e-5)

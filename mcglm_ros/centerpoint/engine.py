@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from mcglm_ros.centerpoint.decode import TaskBoxes, find_boxes
-from mcglm_ros.centerpoint.gathered import Gathered
 from mcglm_ros.centerpoint.layers import Layer
 from mcglm_ros.centerpoint.network import CenterPoint
 from mcglm_ros.centerpoint.shapes import EXACT, Shapes
 from mcglm_ros.centerpoint.sparse import Sites, convolve_sites
 from mcglm_ros.centerpoint.voxels import Voxels, voxelize
 from mcglm_ros.centerpoint.winograd import Winograd
-from mcglm_ros.devices import full_precision, runs_triton
+from mcglm_ros.devices import full_precision
 from mcglm_ros.stopwatch import Stopwatch
 
 WINOGRAD_MIN_CHANNELS = 64  # below this its transforms cost what it saves
@@ -52,15 +51,14 @@ class Engine:
 
         cpu, (nx, ny, _) = model.device.type == "cpu", model.config.grid
         self._sparse_entry = cpu and not model.config.sparse_widths and nx * ny >= SPARSE_ENTRY_MIN_CELLS
-        self._routes: dict[Layer, Winograd | Gathered] = {}
-        for layer in (*model.trunk_layers().values(), model.shared, heat):
-            if runs_triton(model.device):
-                self._routes[layer] = Gathered(layer)
-            elif cpu and (layer.kernel, layer.stride) == (3, 1) and layer.weight.shape[1] >= WINOGRAD_MIN_CHANNELS:
-                self._routes[layer] = Winograd(layer.weight, layer.bias, tile=4)
+        self._winograd = {
+            layer: Winograd(layer.weight, layer.bias, tile=4)
+            for layer in (*model.trunk_layers().values(), model.shared, heat)
+            if cpu and (layer.kernel, layer.stride) == (3, 1) and layer.weight.shape[1] >= WINOGRAD_MIN_CHANNELS
+        }
 
     def _apply(self, layer: Layer, x: Tensor) -> Tensor:
-        return self._routes[layer].conv_relu(x) if layer in self._routes else layer.forward(x)
+        return self._winograd[layer].conv_relu(x) if layer in self._winograd else layer.forward(x)
 
     def _first_conv(self, layer: Layer, features: Tensor, voxels: Voxels) -> Tensor:
         """Straight from the occupied pillars, without the mostly empty map of them."""

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from mcglm_ros.centerpoint.config import ModelConfig
 from mcglm_ros.centerpoint.shapes import Shapes, constant
 from mcglm_ros.centerpoint.voxels import Voxels
-from mcglm_ros.devices import runs_triton
 
 Triple = tuple[int, int, int]  # z, y, x
 # For each kernel tap, the input row of every output, or -1; or only the pairs that exist, as input and output rows.
@@ -85,10 +84,6 @@ class Sites:
 
 def convolve_sites(features: Tensor, links: Links, weights: Tensor, bias: Tensor, outputs: int) -> Tensor:
     """`weights` is [taps, in, out]."""
-    if isinstance(links, Tensor) and runs_triton(links.device):
-        from mcglm_ros.centerpoint.gather_kernel import convolve
-
-        return convolve(features, links, weights.flatten(0, 1).T, bias, relu=False)
     if isinstance(links, Tensor):  # a row of zeros stands at -1
         return torch.addmm(bias, nn.functional.pad(features, (0, 0, 0, 1))[links].flatten(1), weights.flatten(0, 1))
     result = bias.repeat(outputs, 1)
