@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--learning-rate", type=number(float, 1e-7, 1), help="default: 0.008 from scratch, 0.001 when fine-tuning"
     )
     parser.add_argument(
-        "--simulated-share", type=number(float, 0, 1), default=0.625, help="of each batch (default: %(default)s)"
+        "--simulated-share", type=number(float, 0, 1), default=0.625, help="of the scenes (default: %(default)s)"
     )
     parser.add_argument("--seed", type=number(int, 0), default=0)
 
