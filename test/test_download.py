@@ -80,7 +80,8 @@ def test_an_autoware_bundle_comes_from_its_hub_repository(server, tmp_path):
     server.files = {
         f"/AutowareFoundation/lidar_centerpoint/resolve/v4.1/tiny/{name}": name.encode() for name in AUTOWARE_FILES
     }
-    env = os.environ | {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    env |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
 
     def mcglm(*args):
         return subprocess.run(
